@@ -1,0 +1,109 @@
+use crate::error::unsupported;
+use crate::kernels::vectorized;
+use crate::values::codes::widen;
+use crate::values::minifloat::{Minifloat, encode_float128};
+use crate::values::typed::{Value, with_type};
+use crate::values::{ValueBuffer, ValueType, Values};
+use crate::{ElementType, Error, Result};
+
+/// The values as they read after being stored as `target`.
+///
+/// Floats round to nearest and fractions of integers are dropped, as in NumPy. A value out of
+/// range is an [`Error::Unrepresentable`].
+pub fn cast(values: Values, target: ElementType) -> Result<ValueBuffer> {
+    Ok(read_back(&to_codes(values, target, 0)?, target, check_target(target)?))
+}
+
+pub(super) fn check_target(target: ElementType) -> Result<ValueType> {
+    let real = !target.is_complex() && target != ElementType::Float8E8M0;
+    target
+        .value_type()
+        .filter(|_| real)
+        .ok_or_else(|| unsupported!("values cannot be cast to {target}"))
+}
+
+pub(super) fn read_back(codes: &[u8], storage: ElementType, value_type: ValueType) -> ValueBuffer {
+    let mut values = ValueBuffer::zeroed(value_type, codes.len() / storage.code_width());
+    widen(storage, codes, values.bytes_mut());
+    values
+}
+
+/// Unpacked codes for `values`, the first of which is element `start` of its tensor.
+pub(super) fn to_codes(values: Values, target: ElementType, start: u64) -> Result<Vec<u8>> {
+    let value_type = check_target(target)?;
+    let reals = values.to_f64();
+    if let Some((min, max)) = target.integer_range() {
+        let mut codes = ValueBuffer::zeroed(value_type, reals.len());
+        let integers: Vec<i128> = with_type!(values.value_type(), T => values.typed::<T>().iter().map(|value| value.to_i128()).collect());
+        check(&reals, start, target, |at| {
+            reals[at].is_finite() && (min..=max).contains(&integers[at])
+        })?;
+        with_type!(value_type, T => for (code, &integer) in codes.typed_mut::<T>().iter_mut().zip(&integers) {
+            *code = T::from_i128(integer);
+        });
+        return Ok(codes.as_ref().to_vec());
+    }
+    if let Some(format) = Minifloat::of(target) {
+        check(
+            &reals,
+            start,
+            target,
+            #[inline(always)]
+            |at| format.holds(reals[at]),
+        )?;
+        return Ok(match target.bits() {
+            16 => map(
+                &reals,
+                #[inline(always)]
+                |value| (format.encode(value) as u16).to_le_bytes(),
+            ),
+            _ => map(
+                &reals,
+                #[inline(always)]
+                |value| [format.encode(value) as u8],
+            ),
+        });
+    }
+    Ok(match target {
+        ElementType::Bool => {
+            check(&reals, start, target, |at| !reals[at].is_nan())?;
+            map(&reals, |value| [u8::from(value != 0.0)])
+        }
+        ElementType::Float32 => {
+            check(&reals, start, target, |at| {
+                (reals[at] as f32).is_finite() == reals[at].is_finite()
+            })?;
+            map(&reals, |value| (value as f32).to_le_bytes())
+        }
+        ElementType::Float128 => map(&reals, |value| encode_float128(value).to_le_bytes()),
+        _ => map(&reals, f64::to_le_bytes),
+    })
+}
+
+fn map<const WIDTH: usize>(values: &[f64], encode: impl Fn(f64) -> [u8; WIDTH]) -> Vec<u8> {
+    let mut codes = vec![[0; WIDTH]; values.len()];
+    vectorized!(for (code, &value) in codes.iter_mut().zip(values) {
+        *code = encode(value);
+    });
+    codes.into_flattened()
+}
+
+/// Fails with the first of `values` at whose index `holds` is false.
+pub(super) fn check(
+    values: &[f64],
+    start: u64,
+    target: ElementType,
+    holds: impl Fn(usize) -> bool,
+) -> Result<()> {
+    // A pass without an early exit vectorizes.
+    let mut all = true;
+    vectorized!(for at in 0..values.len() {
+        all &= holds(at);
+    });
+    match (0..values.len()).take_while(|_| !all).find(|&at| !holds(at)) {
+        Some(at) => {
+            Err(Error::Unrepresentable { element: start + at as u64, value: values[at], target })
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,12 @@
+//! Storing values in a narrower form: casts and quantization.
+
+mod cast;
+mod encoder;
+mod pack;
+mod quantize;
+mod scheme;
+
+pub use cast::cast;
+pub use encoder::{Encoder, Encoding, Loss, Slab};
+pub use pack::Packer;
+pub use scheme::{QuantizeSpec, Scheme};

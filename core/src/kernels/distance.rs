@@ -1,0 +1,266 @@
+//! Distances between vectors.
+
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch};
+
+use super::{UNROLL, is_safe, level, load, magnitude, rescaled_norm, total};
+use crate::values::typed::{Value, with_type};
+use crate::values::{Decoder, Values};
+
+/// How two vectors are compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Metric {
+    /// One minus the cosine of their angle; NaN if either is zero.
+    Cosine,
+    /// The sum of their products.
+    InnerProduct,
+    /// The length of their difference.
+    Euclidean,
+}
+
+/// A vector prepared for comparison with many others.
+#[derive(Clone, Debug)]
+pub struct Query {
+    metric: Metric,
+    vector: Vec<f64>,
+    squares: f64,
+}
+
+impl Query {
+    /// Prepares `vector`.
+    pub fn new(metric: Metric, vector: Values) -> Self {
+        let vector = vector.to_f64();
+        let squares = match metric {
+            Metric::Cosine => {
+                dispatch!(level(), simd => sums::<_, _, true, false>(simd, &vector, &vector).0)
+            }
+            _ => 0.0,
+        };
+        Self { metric, vector, squares }
+    }
+
+    /// The length of the vector.
+    pub fn dimensions(&self) -> usize {
+        self.vector.len()
+    }
+
+    /// Compares the query with each of `out.len()` vectors that lie end to end in `rows`.
+    pub fn compare(&self, rows: Values, out: &mut [f64]) {
+        self.compare_at(level(), rows, out);
+    }
+
+    /// Compares the query with the rows of a stored matrix from `first_row` on, decoding them in
+    /// cache-sized pieces.
+    pub fn compare_stored(&self, matrix: &Decoder, first_row: u64, mut out: &mut [f64]) {
+        let width = self.dimensions();
+        if width == 0 {
+            return self.compare(Values::from(&[0f32; 0][..]), out);
+        }
+        let range = first_row * width as u64..(first_row + out.len() as u64) * width as u64;
+        matrix.for_each_piece(range, width, |rows| {
+            let (done, rest) = std::mem::take(&mut out).split_at_mut(rows.len() / width);
+            self.compare(rows, done);
+            out = rest;
+        });
+    }
+
+    fn compare_at(&self, level: Level, rows: Values, out: &mut [f64]) {
+        assert_eq!(rows.len(), out.len() * self.dimensions(), "rows have the query's length");
+        with_type!(rows.value_type(), T => dispatch!(level, simd => self.compare_rows(simd, rows.typed::<T>(), out)));
+    }
+
+    #[inline(always)]
+    fn compare_rows<S: Simd, T: Value>(&self, simd: S, rows: &[T], out: &mut [f64]) {
+        let query = &self.vector[..];
+        for (index, out) in out.iter_mut().enumerate() {
+            let row = &rows[index * query.len()..][..query.len()];
+            let (result, exact) = match self.metric {
+                Metric::Cosine => {
+                    let (dot, squares) = sums::<S, T, true, false>(simd, row, query);
+                    (
+                        cosine(dot, (squares * self.squares).sqrt()),
+                        is_safe(squares) && is_safe(self.squares),
+                    )
+                }
+                Metric::InnerProduct => {
+                    let dot = sums::<S, T, false, false>(simd, row, query).0;
+                    (dot, dot.is_finite())
+                }
+                Metric::Euclidean => {
+                    let squares = sums::<S, T, false, true>(simd, row, query).0;
+                    (squares.sqrt(), is_safe(squares))
+                }
+            };
+            *out = if exact { result } else { rescaled(row, query).finish(self.metric) };
+        }
+    }
+}
+
+#[inline(always)]
+fn cosine(dot: f64, norms: f64) -> f64 {
+    1.0 - (dot / norms).clamp(-1.0, 1.0)
+}
+
+/// The sum of products, or of squared `DIFFERENCES`, and with `NORM` the row's sum of squares.
+#[inline(always)]
+fn sums<S: Simd, T: Value, const NORM: bool, const DIFFERENCES: bool>(
+    simd: S,
+    row: &[T],
+    query: &[f64],
+) -> (f64, f64) {
+    let step = UNROLL * S::f64s::LEN;
+    let (mut main, mut squares) = (0.0, 0.0);
+    if row.len() >= step {
+        let mut mains = [S::f64s::splat(simd, 0.0); UNROLL];
+        let mut norms = mains;
+        for (row, query) in row.chunks_exact(step).zip(query.chunks_exact(step)) {
+            for vector in 0..UNROLL {
+                let (x, q) = (load(simd, row, vector), load(simd, query, vector));
+                let (left, right) = if DIFFERENCES { (x - q, x - q) } else { (x, q) };
+                mains[vector] = left.mul_add(right, mains[vector]);
+                if NORM {
+                    norms[vector] = x.mul_add(x, norms[vector]);
+                }
+            }
+        }
+        (main, squares) = (total::<S>(mains), total::<S>(norms));
+    }
+    let done = row.len() - row.len() % step;
+    for (&x, &q) in row[done..].iter().zip(&query[done..]) {
+        let x = x.to_f64();
+        main += if DIFFERENCES { (x - q) * (x - q) } else { x * q };
+        squares += x * x;
+    }
+    (main, squares)
+}
+
+#[cold]
+fn rescaled<T: Value>(row: &[T], query: &[f64]) -> PairSums {
+    PairSums::rescaled(&row.iter().map(|value| value.to_f64()).collect::<Vec<_>>(), query)
+}
+
+/// What every metric needs to know about two vectors, in a form that cannot overflow and that
+/// adds up over their pieces.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PairSums {
+    norms: [f64; 2],
+    /// The inner product divided by both norms, or 0 if a norm is.
+    cosine: f64,
+    dot: f64,
+    distance: f64,
+}
+
+impl PairSums {
+    /// The sums of two pieces of equal length.
+    pub fn of(left: Values, right: Values) -> Self {
+        let (left, right) = (left.to_f64(), right.to_f64());
+        let ((dot, left_squares), (differences, right_squares)) = dispatch!(level(), simd => (
+            sums::<_, _, true, false>(simd, &left, &right),
+            sums::<_, _, true, true>(simd, &right, &left),
+        ));
+        if !is_safe(left_squares) || !is_safe(right_squares) {
+            return Self::rescaled(&left, &right);
+        }
+        let cosine = dot / (left_squares * right_squares).sqrt();
+        Self {
+            norms: [left_squares.sqrt(), right_squares.sqrt()],
+            cosine,
+            dot,
+            distance: differences.sqrt(),
+        }
+    }
+
+    fn rescaled(left: &[f64], right: &[f64]) -> Self {
+        let scales = [left, right].map(|vector| magnitude(vector.iter().copied()));
+        let scaled = left.iter().zip(right).map(|(x, y)| (x / scales[0], y / scales[1]));
+        let (dot, xx, yy) = scaled
+            .fold((0.0, 0.0, 0.0), |(dot, xx, yy), (x, y)| (dot + x * y, xx + x * x, yy + y * y));
+        Self {
+            norms: [xx.sqrt() * scales[0], yy.sqrt() * scales[1]],
+            cosine: if xx * yy == 0.0 { 0.0 } else { dot / (xx * yy).sqrt() },
+            dot: dot * scales[0].min(scales[1]) * scales[0].max(scales[1]),
+            distance: rescaled_norm(left.iter().zip(right).map(|(x, y)| x - y)),
+        }
+    }
+
+    /// Adds the sums of further pieces.
+    pub fn merge(&mut self, other: &Self) {
+        let norms = [0, 1].map(|side| self.norms[side].hypot(other.norms[side]));
+        let share = |part: &Self| match part.cosine {
+            0.0 => 0.0,
+            cosine => cosine * (part.norms[0] / norms[0]) * (part.norms[1] / norms[1]),
+        };
+        let distance = self.distance.hypot(other.distance);
+        *self =
+            Self { norms, cosine: share(self) + share(other), dot: self.dot + other.dot, distance };
+    }
+
+    /// The metric of the whole vectors.
+    pub fn finish(&self, metric: Metric) -> f64 {
+        match metric {
+            Metric::Cosine if self.norms.contains(&0.0) => f64::NAN,
+            Metric::Cosine => cosine(self.cosine, 1.0),
+            Metric::InnerProduct => self.dot,
+            Metric::Euclidean => self.distance,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn levels() -> Vec<Level> {
+        let mut levels = vec![Level::baseline(), level()];
+        #[cfg(target_arch = "x86_64")]
+        levels.extend(level().as_avx2().map(Level::Avx2));
+        levels
+    }
+
+    fn distance(level: Level, metric: Metric, row: Values, query: &[f64]) -> f64 {
+        let mut out = [0.0];
+        Query::new(metric, query.into()).compare_at(level, row, &mut out);
+        out[0]
+    }
+
+    #[test]
+    fn every_instruction_set_matches_the_plain_formulas() {
+        for (level, length) in
+            levels().into_iter().flat_map(|l| [1, 3, 31, 32, 100, 1537].map(|n| (l, n)))
+        {
+            let row: Vec<f32> = (0..length).map(|i| (i as f32 + 0.5).sin()).collect();
+            let query: Vec<f64> = (0..length).map(|i| f64::from(3 * i).cos()).collect();
+            let sum = |term: fn(f64, f64) -> f64| -> f64 {
+                row.iter().zip(&query).map(|(&x, &q)| term(x.into(), q)).sum()
+            };
+            let norms = sum(|x, _| x * x).sqrt() * sum(|_, q| q * q).sqrt();
+            for (metric, expected) in [
+                (Metric::Cosine, 1.0 - sum(|x, q| x * q) / norms),
+                (Metric::InnerProduct, sum(|x, q| x * q)),
+                (Metric::Euclidean, sum(|x, q| (x - q).powi(2)).sqrt()),
+            ] {
+                let found = distance(level, metric, row[..].into(), &query);
+                assert!(
+                    (found - expected).abs() < 1e-11,
+                    "{metric:?} {length}: {found} {expected}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn very_large_and_very_small_values_stay_right() {
+        for scale in [1e300, 1e-300, 2f64.powi(-1000) * 2f64.powi(-60)] {
+            let row = [3.0 * scale, 4.0 * scale];
+            let of = |metric, query: [f64; 2]| distance(level(), metric, row[..].into(), &query);
+            assert!((of(Metric::Cosine, [scale, 0.0]) - 0.4).abs() < 1e-12);
+            assert!((of(Metric::Euclidean, [0.0, 0.0]) / scale - 5.0).abs() < 1e-12);
+            assert!(of(Metric::Cosine, [0.0, 0.0]).is_nan());
+        }
+        let cancelling = [1e300, 1e300];
+        assert_eq!(
+            distance(level(), Metric::InnerProduct, cancelling[..].into(), &[1e10, -1e10]).abs(),
+            0.0
+        );
+    }
+}

@@ -1,0 +1,69 @@
+//! Numeric loops, compiled for several instruction sets and chosen at run time.
+//!
+//! They accumulate in `f64`, whatever the type of the values.
+
+mod distance;
+mod lookup;
+mod reduce;
+mod summary;
+
+use std::sync::LazyLock;
+
+pub use distance::{Metric, PairSums, Query};
+use fearless_simd::prelude::*;
+pub(crate) use lookup::look_up;
+pub use reduce::Reduction;
+pub use summary::{Detail, Summary};
+
+use crate::values::typed::Value;
+
+/// The best instruction set of this processor.
+pub(crate) fn level() -> fearless_simd::Level {
+    static LEVEL: LazyLock<fearless_simd::Level> = LazyLock::new(fearless_simd::Level::new);
+    *LEVEL
+}
+
+/// Compiles a plain loop once for each instruction set. What it calls must be inlined.
+macro_rules! vectorized {
+    ($body:expr) => {
+        fearless_simd::dispatch!($crate::kernels::level(), _simd => $body)
+    };
+}
+
+pub(crate) use vectorized;
+
+/// Vectors that a loop handles in each turn, so that one sum need not wait for the last.
+const UNROLL: usize = 4;
+
+#[inline(always)]
+fn load<S: Simd, T: Value>(simd: S, values: &[T], vector: usize) -> S::f64s {
+    let values = &values[vector * S::f64s::LEN..][..S::f64s::LEN];
+    S::f64s::from_fn(
+        simd,
+        #[inline(always)]
+        |lane| values[lane].to_f64(),
+    )
+}
+
+#[inline(always)]
+fn total<S: Simd>([a, b, c, d]: [S::f64s; UNROLL]) -> f64 {
+    ((a + b) + (c + d)).reduce_sum()
+}
+
+/// Whether a sum of squares is far enough from both ends of `f64` to have lost nothing.
+#[inline(always)]
+fn is_safe(squares: f64) -> bool {
+    (1e-150..1e150).contains(&squares)
+}
+
+/// A power of two near the largest magnitude, by which values can be divided exactly.
+fn magnitude(values: impl Iterator<Item = f64>) -> f64 {
+    let largest = values.fold(0.0, |largest, value| value.abs().max(largest));
+    f64::from_bits(largest.to_bits() & (0x7FF << 52)).clamp(f64::MIN_POSITIVE, 2f64.powi(1023))
+}
+
+/// The Euclidean length of values of any size.
+fn rescaled_norm(values: impl Iterator<Item = f64> + Clone) -> f64 {
+    let scale = magnitude(values.clone());
+    values.fold(0.0, |sum, value| sum + (value / scale).powi(2)).sqrt() * scale
+}

@@ -1,0 +1,261 @@
+//! Sums, extremes and counts in one pass over memory.
+
+use std::ops::Range;
+
+use fearless_simd::dispatch;
+use fearless_simd::prelude::*;
+
+use super::{UNROLL, is_safe, level, load, rescaled_norm, total};
+use crate::descriptor::{Statistics, StatisticsMask};
+use crate::values::typed::{Value, with_type};
+use crate::values::{ValueType, Values};
+
+/// Values summed before their sum joins a compensated total, and read again while still cached.
+const BLOCK: usize = 2048;
+
+/// How much of a [`Summary`] is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// All but the standard deviation and the norm.
+    Basic,
+    /// Everything.
+    Full,
+}
+
+/// Statistics of some values, with NumPy's meanings. Summaries of pieces merge.
+#[derive(Clone, Copy, Debug)]
+pub struct Summary {
+    count: u64,
+    nonzero: u64,
+    has_nan: bool,
+    /// The extremes leave NaN out.
+    min: f64,
+    max: f64,
+    sum: f64,
+    /// What rounding has dropped from `sum`.
+    lost: f64,
+    /// The Euclidean length of the values, and of their differences from the mean.
+    norm: f64,
+    spread: f64,
+}
+
+impl Default for Summary {
+    fn default() -> Self {
+        Self { min: f64::INFINITY, max: f64::NEG_INFINITY, ..Self::ZERO }
+    }
+}
+
+impl Summary {
+    const ZERO: Self = Self {
+        count: 0,
+        nonzero: 0,
+        has_nan: false,
+        min: 0.0,
+        max: 0.0,
+        sum: 0.0,
+        lost: 0.0,
+        norm: 0.0,
+        spread: 0.0,
+    };
+
+    /// Summarizes `values`.
+    pub fn of(values: Values, detail: Detail) -> Self {
+        let mut whole = Self::default();
+        Self::of_each(values, std::slice::from_ref(&(0..values.len())), detail, &mut |summary| {
+            whole = summary
+        });
+        whole
+    }
+
+    pub(crate) fn zeros(count: u64) -> Self {
+        if count == 0 { Self::default() } else { Self { count, ..Self::ZERO } }
+    }
+
+    /// Passes the summary of each segment to `visit`.
+    pub(super) fn of_each(
+        values: Values,
+        segments: &[Range<usize>],
+        detail: Detail,
+        visit: &mut dyn FnMut(Self),
+    ) {
+        with_type!(values.value_type(), T => dispatch!(level(), simd => {
+            let values = values.typed::<T>();
+            for segment in segments {
+                let mut summary = Self::default();
+                for block in values[segment.clone()].chunks(BLOCK) {
+                    summary.merge(&Self::of_block(simd, block, detail));
+                }
+                visit(summary);
+            }
+        }));
+    }
+
+    #[inline(always)]
+    fn of_block<S: Simd, T: Value>(simd: S, values: &[T], detail: Detail) -> Self {
+        let step = UNROLL * S::f64s::LEN;
+        let (body, tail) = values.split_at(values.len() - values.len() % step);
+        let [zero, one] = [0.0, 1.0].map(|value| S::f64s::splat(simd, value));
+        let mut this = Self { count: values.len() as u64, ..Self::default() };
+        if !body.is_empty() {
+            let (mut sums, mut zeros) = ([zero; UNROLL], [zero; UNROLL]);
+            let mut mins = [S::f64s::splat(simd, this.min); UNROLL];
+            let mut maxes = [S::f64s::splat(simd, this.max); UNROLL];
+            for chunk in body.chunks_exact(step) {
+                for vector in 0..UNROLL {
+                    let x = load(simd, chunk, vector);
+                    sums[vector] += x;
+                    zeros[vector] += x.simd_eq(zero).select(one, zero);
+                    mins[vector] = x.simd_lt(mins[vector]).select(x, mins[vector]);
+                    maxes[vector] = x.simd_gt(maxes[vector]).select(x, maxes[vector]);
+                }
+            }
+            this.sum = total::<S>(sums);
+            this.nonzero = body.len() as u64 - total::<S>(zeros) as u64;
+            this.min = mins[0].min(mins[1]).min(mins[2].min(mins[3])).reduce_min();
+            this.max = maxes[0].max(maxes[1]).max(maxes[2].max(maxes[3])).reduce_max();
+        }
+        for x in tail.iter().map(|value| value.to_f64()) {
+            this.sum += x;
+            this.nonzero += u64::from(x != 0.0);
+            (this.min, this.max) = (this.min.min(x), this.max.max(x));
+        }
+        this.has_nan = this.sum.is_nan() && values.iter().any(|value| value.to_f64().is_nan());
+        if detail == Detail::Basic || this.nonzero == 0 {
+            return this;
+        }
+        let mean = this.mean();
+        let mut deviations = [zero; UNROLL];
+        for chunk in body.chunks_exact(step) {
+            for (vector, sum) in deviations.iter_mut().enumerate() {
+                let x = load(simd, chunk, vector) - mean;
+                *sum = x.mul_add(x, *sum);
+            }
+        }
+        let deviations =
+            tail.iter().fold(total::<S>(deviations), |sum, x| sum + (x.to_f64() - mean).powi(2));
+        let squares = deviations + this.sum * mean;
+        (this.norm, this.spread) = match is_safe(squares) {
+            true => (squares.sqrt(), deviations.sqrt()),
+            false => rescaled(values, mean),
+        };
+        this
+    }
+
+    /// Adds the summary of more values.
+    #[inline]
+    pub fn merge(&mut self, other: &Self) {
+        if self.count == 0 {
+            *self = *other;
+            return;
+        }
+        if other.count == 0 {
+            return;
+        }
+        if self.norm != 0.0 || other.norm != 0.0 {
+            let (ours, theirs) = (self.count as f64, other.count as f64);
+            let shift = (other.mean() - self.mean()) * (ours * theirs / (ours + theirs)).sqrt();
+            self.spread = self.spread.hypot(other.spread).hypot(shift);
+            self.norm = self.norm.hypot(other.norm);
+        }
+        let sum = self.sum + other.sum;
+        let theirs = sum - self.sum;
+        self.lost += other.lost + (self.sum - (sum - theirs)) + (other.sum - theirs);
+        self.sum = sum;
+        self.count += other.count;
+        self.nonzero += other.nonzero;
+        self.has_nan |= other.has_nan;
+        (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
+    }
+
+    /// The number of values.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// The number of values that are not zero.
+    pub fn nonzero(&self) -> u64 {
+        self.nonzero
+    }
+
+    /// Whether any value is NaN.
+    pub fn has_nan(&self) -> bool {
+        self.has_nan
+    }
+
+    /// Whether any value is infinite.
+    pub fn has_inf(&self) -> bool {
+        self.min == f64::NEG_INFINITY || self.max == f64::INFINITY
+    }
+
+    /// The sum.
+    pub fn sum(&self) -> f64 {
+        if self.sum.is_finite() { self.sum + self.lost } else { self.sum }
+    }
+
+    /// The mean, which is NaN for no values.
+    pub fn mean(&self) -> f64 {
+        self.sum() / self.count as f64
+    }
+
+    /// The population standard deviation. It needs [`Detail::Full`].
+    pub fn std(&self) -> f64 {
+        if self.has_nan || self.has_inf() {
+            f64::NAN
+        } else {
+            self.spread / (self.count as f64).sqrt()
+        }
+    }
+
+    /// The Euclidean length. It needs [`Detail::Full`].
+    pub fn norm(&self) -> f64 {
+        if self.has_nan { f64::NAN } else { self.norm }
+    }
+
+    /// The smallest and the largest value, both NaN if any value is.
+    pub fn range(&self) -> Option<(f64, f64)> {
+        (self.count > 0).then_some(if self.has_nan {
+            (f64::NAN, f64::NAN)
+        } else {
+            (self.min, self.max)
+        })
+    }
+
+    /// The largest magnitude.
+    pub fn abs_max(&self) -> Option<f64> {
+        self.range().map(|(min, max)| min.abs().max(max.abs()))
+    }
+
+    /// A statistics section that declares only what is true of values of `value_type`.
+    /// It needs [`Detail::Full`].
+    pub fn statistics(&self, value_type: ValueType) -> Statistics {
+        let mut section = Statistics {
+            mask: StatisticsMask(StatisticsMask::NNZ.0 | StatisticsMask::NAN_INF.0),
+            nnz: self.nonzero,
+            has_nan: self.has_nan,
+            has_inf: self.has_inf(),
+            ..Statistics::default()
+        };
+        let Some((min, max)) = self.range() else { return section };
+        section.mask.0 |= StatisticsMask::SPARSITY.0;
+        section.sparsity_ratio = (self.count - self.nonzero) as f64 / self.count as f64;
+        if !self.has_nan {
+            // Large integers were rounded to nearest, so the range is widened to contain them.
+            let rounded = |bound: f64| !value_type.is_float() && bound.abs() >= 2f64.powi(53);
+            section.mask.0 |= StatisticsMask::VALUE_RANGE.0;
+            section.value_min = if rounded(min) { min.next_down() } else { min };
+            section.value_max = if rounded(max) { max.next_up() } else { max };
+            section.value_abs_max = section.value_min.abs().max(section.value_max.abs());
+        }
+        if self.mean().is_finite() && self.std().is_finite() {
+            section.mask.0 |= StatisticsMask::VALUE_STATS.0;
+            (section.value_mean, section.value_stddev) = (self.mean(), self.std());
+        }
+        section
+    }
+}
+
+#[cold]
+fn rescaled<T: Value>(values: &[T], mean: f64) -> (f64, f64) {
+    let values = values.iter().map(|value| value.to_f64());
+    (rescaled_norm(values.clone()), rescaled_norm(values.map(|value| value - mean)))
+}

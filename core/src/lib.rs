@@ -1,0 +1,62 @@
+//! The Hurray tensor format: descriptors, files, streams, and the values that they hold.
+//!
+//! This crate opens nothing. It parses the bytes that it is handed and says which ranges it needs,
+//! so one parser serves disk, object stores and memory.
+//!
+//! ```
+//! use hry_core::{
+//!     BufferHandle, DeviceTag, ElementType, MIN_BUFFER_ALIGNMENT, Shape, SyncMode,
+//!     descriptor::TensorDescriptor, layout::LayoutDescriptor,
+//! };
+//!
+//! let buffer =
+//!     BufferHandle::new(192, MIN_BUFFER_ALIGNMENT, DeviceTag::Cpu, SyncMode::ProducerSynced)?;
+//! let matrix = TensorDescriptor::new(
+//!     1, 0, ElementType::Float32, Shape::new(vec![3, 4])?, 0, LayoutDescriptor::RowMajor,
+//!     vec![buffer], None, None, None, None,
+//! )?;
+//! let bytes = matrix.encode()?;
+//! assert_eq!(bytes.len(), 61);
+//! assert_eq!(TensorDescriptor::decode(&bytes)?, matrix);
+//! # Ok::<(), hry_core::Error>(())
+//! ```
+
+#[cfg(target_endian = "big")]
+compile_error!("tensor bytes are used in place, which needs a little-endian target");
+
+mod buffer;
+mod composite;
+pub mod descriptor;
+mod element;
+pub mod encode;
+mod error;
+pub mod file;
+pub mod kernels;
+pub mod layout;
+pub mod limits;
+pub mod quantization;
+mod shape;
+pub mod stream;
+mod tensor;
+pub mod values;
+mod wire;
+
+pub use buffer::{BufferHandle, DeviceTag, MIN_BUFFER_ALIGNMENT, MemoryClass, SyncMode};
+pub use composite::{Member, resolve_members};
+pub use element::ElementType;
+pub use error::{Error, Result};
+pub use shape::{DYNAMIC_DIMENSION, Shape};
+pub use tensor::Tensor;
+
+/// The CRC-32C (Castagnoli) checksum of `bytes`.
+pub fn crc32c(bytes: &[u8]) -> u32 {
+    crc_fast::crc32_iscsi(bytes)
+}
+
+/// The CRC-32C of some bytes whose checksum is `prefix`, followed by `bytes`.
+pub fn crc32c_append(prefix: u32, bytes: &[u8]) -> u32 {
+    let algorithm = crc_fast::CrcAlgorithm::Crc32Iscsi;
+    let mut digest = crc_fast::Digest::new_with_init_state(algorithm, u64::from(!prefix));
+    digest.update(bytes);
+    digest.finalize() as u32
+}

@@ -1,0 +1,25 @@
+//! Limits past which input is refused.
+
+/// Most dimensions of a tensor, as the specification requires.
+pub const MAX_RANK: usize = 64;
+
+/// Most levels of tiles within tiles.
+pub const MAX_TILE_DEPTH: usize = 8;
+
+/// Most levels of composites within composites.
+pub const MAX_COMPOSITE_DEPTH: usize = 8;
+
+/// Most direct members of one partition or overlay.
+pub const MAX_MEMBERS: u32 = 1 << 16;
+
+/// Largest descriptor. Only a private layout can come near it.
+pub const MAX_DESCRIPTOR_BYTES: usize = 16 << 20;
+
+/// Largest index or KV section of a file.
+pub const MAX_SECTION_BYTES: u64 = 1 << 30;
+
+/// A tensor with at most this many elements is expanded however few bytes it stores.
+pub const FREE_EXPANSION_ELEMENTS: u64 = 1 << 30;
+
+/// A larger sparse or broadcast tensor is expanded to at most this many elements per stored byte.
+pub const MAX_ELEMENTS_PER_BYTE: u64 = 1 << 16;
