@@ -1,0 +1,233 @@
+"""Parquet and Arrow IPC files go to Hurray and back with nothing lost."""
+
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from helpers import (
+    INTEGERS,
+    NUMERIC,
+    assert_same_table,
+    assert_stored,
+    assert_survives,
+    convert,
+    extension_table,
+    hry,
+    json_rows,
+    leaves,
+    lists,
+    query,
+    round_trip,
+    sample,
+    setting,
+    tensors,
+)
+
+CORPUS = setting("HRY_CORPUS") / "parquet"
+# pyarrow refuses this one, so there is nothing to compare with.
+READABLE = sorted(set(CORPUS.glob("*.parquet")) - {CORPUS / "incorrect_map_schema.parquet"})
+
+FLOATS = [1.0, np.nan, None, -0.0, -np.inf, 0.0]
+TEXTS = ["", None, "naïve 日本", "longer than a view holds inline", "a\0b"]
+POINT = pa.struct([("x", pa.float32()), ("tags", pa.list_(pa.string()))])
+POINTS = [{"x": 1.5, "tags": ["a", None]}, None, {"x": None, "tags": None}, {"x": 2, "tags": []}]
+VECTORS = [[1, 2], None, [None, 4]]
+
+
+def dictionary(values, index_type, ordered=False):
+    indices = pa.array([2, None, 0, 1, 2], index_type)
+    return pa.DictionaryArray.from_arrays(indices, values, ordered=ordered)
+
+
+def typed(values, *types):
+    return [pa.array(values, kind) for kind in types]
+
+
+def extension(kind, values):
+    return pa.ExtensionArray.from_storage(kind, pa.array(values, kind.storage_type))
+
+
+COLUMNS = [
+    pa.nulls(3),
+    pa.array([True, None, False] * 3),
+    *(pa.array([np.iinfo(name).min, None, np.iinfo(name).max], name) for name in INTEGERS),
+    *typed(FLOATS, pa.float16(), pa.float32(), pa.float64()),
+    *typed([0, None, 86_399], pa.date32(), *map(pa.time32, ["s", "ms"])),
+    *typed([0, None, 86_399_999_999], *map(pa.time64, ["us", "ns"])),
+    *typed([-86_400_000, None, 0], pa.date64()),
+    *(
+        pa.array([-1, None, 1_700_000_001], kind)
+        for unit in ("s", "ms", "us", "ns")
+        for kind in (pa.timestamp(unit), pa.timestamp(unit, "Asia/Kolkata"), pa.duration(unit))
+    ),
+    *typed(
+        [Decimal("-1234567.89"), None, Decimal("0.01")],
+        *(pa.decimal32(9, 2), pa.decimal64(18, 2), pa.decimal128(38, 9), pa.decimal256(76, 40)),
+    ),
+    *typed(TEXTS, pa.string(), pa.large_string(), pa.string_view()),
+    *typed([b"\xff\0", None, b""], pa.binary(), pa.large_binary(), pa.binary_view()),
+    pa.array([b"abc", None, b"\0\0\0"], pa.binary(3)),
+    dictionary(["b", "", "a"], pa.int8()),
+    dictionary([b"b", b"\xff", b"a"], pa.uint16()),
+    dictionary([30, 10, 20], pa.int32()),
+    dictionary(["low", "medium", "high"], pa.int8(), ordered=True),
+    *typed(
+        [*VECTORS, []],
+        *(kind(pa.int16()) for kind in (pa.list_, pa.large_list, pa.list_view, pa.large_list_view)),
+    ),
+    pa.array(VECTORS, pa.list_(pa.float32(), 2)),
+    pa.array([[], []], pa.list_(pa.float64())),
+    pa.array([[True, False], [False, False]]),
+    pa.array([VECTORS, None, [], [[]]]),
+    pa.array([[1], [2]], pa.list_(pa.field("element", pa.uint8(), nullable=False))),
+    pa.array([["a", None, "a"], None, []], pa.list_(pa.dictionary(pa.int32(), pa.string()))),
+    pa.array(POINTS, POINT),
+    pa.array([POINTS, None, []], pa.list_(POINT)),
+    pa.array([{"p": point} for point in POINTS] + [None], pa.struct([("p", POINT)])),
+    pa.array([list(zip("abcd", POINTS, strict=True)), None, []], pa.map_(pa.string(), POINT)),
+    extension(pa.uuid(), [bytes(range(16)), None]),
+    extension(pa.json_(), ['{"a": 1}', None]),
+    extension(pa.bool8(), [1, None, 0]),
+    extension(pa.opaque(pa.binary(), "geometry", "vendor"), [b"\1", None]),
+    extension(pa.fixed_shape_tensor(pa.int32(), [1, 2], dim_names=["h", "w"]), VECTORS),
+    pa.StructArray.from_arrays([tensors(sample("float32", 3, 2, 2))], ["inner"]),
+]
+
+
+@pytest.mark.parametrize("path", READABLE, ids=lambda path: path.stem)
+def test_corpus(path):
+    assert_same_table(round_trip(path), pq.read_table(path))
+
+
+@pytest.mark.parametrize("column", COLUMNS, ids=lambda column: str(column.type))
+def test_type(column):
+    assert_survives(pa.table({"v": column}))
+    hry("verify", "mid.hry", status=0)
+
+
+def test_zero_rows_of_every_type():
+    assert_survives(pa.table({f"c{at}": column[:0] for at, column in enumerate(COLUMNS)}))
+
+
+def test_unknown_extension_type():
+    assert_survives(extension_table(pa.array([1.5, None]), "example.celsius", "precision=1"))
+
+
+def test_variable_shape_tensor():
+    kind = pa.struct([("data", pa.list_(pa.float32())), ("shape", pa.list_(pa.int32(), 2))])
+    rows = [{"data": [1, 2], "shape": [2, 1]}, {"data": [3, 4, 5], "shape": [1, 3]}]
+    assert_survives(extension_table(pa.array(rows, kind), "arrow.variable_shape_tensor", "{}"))
+
+
+def test_schema_and_field_metadata():
+    fields = [
+        pa.field("id", pa.int32(), nullable=False, metadata={"PARQUET:field_id": "7"}),
+        pa.field("v", pa.list_(pa.float32()), metadata={"unit": "µm", "empty": ""}),
+    ]
+    schema = pa.schema(fields, metadata={"origin": "日本", "json": '{"a": [1]}'})
+    assert_survives(pa.table([[1, 2], [[1.0], [2.0]]], schema))
+
+
+def test_odd_column_names():
+    companions = [f"a{mark}{part}" for mark in ".:/" for part in ("validity", "offsets", "0")]
+    names = ["a", "A", "", " ", "q\"uo'te", "重み 🎉", "%2F", "select", "x" * 300, *companions]
+    assert_survives(pa.table({name: [name, None, str(at)] for at, name in enumerate(names)}))
+
+
+ENCODINGS = {
+    "dictionary": {},
+    "plain": {"use_dictionary": False},
+    "dictionary_overflow": {"dictionary_pagesize_limit": 64, "write_batch_size": 16},
+    "small_pages": {"use_dictionary": False, "data_page_size": 64, "write_batch_size": 16},
+    "small_row_groups": {"row_group_size": 37},
+    "byte_stream_split": {"use_dictionary": False, "use_byte_stream_split": True},
+    "legacy_names": {"use_compliant_nested_type": False},
+    "no_arrow_schema": {"store_schema": False},
+    **{
+        codec: {"use_dictionary": False, "compression": codec}
+        for codec in ("none", "gzip", "brotli", "lz4", "zstd")
+    },
+}
+LIST_TYPES = {"list": pa.list_, "large": pa.large_list, "fixed": lambda kind: pa.list_(kind, 7)}
+HOLES = {"null_row": None, "empty_row": [], "short_row": [1], "null_element": [1] * 6 + [None]}
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_lists_under_parquet_options(encoding, version):
+    dense = {name: sample(name, 200, 7) for name in NUMERIC}
+    columns = {name: lists(array) for name, array in dense.items()}
+    for name, hole in HOLES.items():
+        # A late hole comes after the column has looked dense.
+        for at in (0, 101, 199):
+            rows = dense["float32"].tolist()
+            rows[at] = hole
+            columns[f"{name}_{at}"] = pa.array(rows, pa.list_(pa.float32()))
+    assert_survives(pa.table(columns), data_page_version=version, **ENCODINGS[encoding])
+    for name, array in dense.items():
+        assert_stored("mid.hry", name, array)
+
+
+@pytest.mark.parametrize("shape", [(50, 7), (5, 7, 7)], ids=["flat", "nested"])
+@pytest.mark.parametrize("list_type", LIST_TYPES)
+def test_lists_of_one_length_are_one_tensor(list_type, shape):
+    dense = {name: sample(name, *shape) for name in NUMERIC}
+    assert_survives(pa.table({name: lists(dense[name], LIST_TYPES[list_type]) for name in dense}))
+    for name, array in dense.items():
+        assert_stored("mid.hry", name, array)
+
+
+def test_delta_encoded_lists():
+    dense = {name: sample(name, 200, 7) for name in INTEGERS}
+    table = pa.table({name: lists(array) for name, array in dense.items()})
+    assert_survives(table, use_dictionary=False, column_encoding="DELTA_BINARY_PACKED")
+
+
+def test_sql_keeps_nan_of_a_parquet_source():
+    # Its statistics say that the column is constant.
+    pq.write_table(pa.table({"x": [1.0, np.nan]}), "in.parquet")
+    hry("sql", "COPY (SELECT * FROM 'in.parquet') TO 'out.hry'")
+    assert_stored("out.hry", "x", np.array([1.0, np.nan]))
+    assert json_rows("SELECT x FROM 'in.parquet' WHERE x > 5") == [{"x": "NaN"}]
+
+
+def test_column_statistics_of_exports():
+    scalars = {name: pa.array(sample(name, 60), mask=np.arange(60) % 7 == 0) for name in NUMERIC}
+    scalars["text"] = pa.array(["pear", None, "Zebra", "éclair"] * 15)
+    # These need no bounds, but any that they have must be true.
+    others = {"nan": pa.array([np.nan, 2.0, -3.0] * 20), "v": tensors(sample("float32", 60, 4))}
+    pq.write_table(pa.table(scalars | others), "in.parquet")
+    round_trip("in.parquet")
+    file = pq.ParquetFile("back.parquet")
+    assert file.metadata.num_rows == 60
+    for group in range(file.num_row_groups):
+        table = file.read_row_group(group)
+        for at, name in enumerate(table.column_names):
+            statistics = file.metadata.row_group(group).column(at).statistics
+            if name in others and not (statistics and statistics.has_min_max):
+                continue
+            values = [x for x in leaves(table[name]).to_pylist() if x is not None and x == x]
+            bounds = [statistics.min, statistics.max]
+            if isinstance(bounds[0], bytes):
+                bounds = np.frombuffer(b"".join(bounds), np.float16).tolist()
+            assert bounds == [min(values), max(values)], name
+            assert statistics.null_count == table[name].null_count, name
+
+
+@pytest.mark.parametrize("compression", [None, "lz4", "zstd"])
+@pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream], ids=["file", "stream"])
+def test_arrow_ipc(new, compression):
+    columns = {"p": pa.array(POINTS, POINT), "t": tensors(sample("int16", 4, 2, 3))}
+    table = pa.table({**columns, "d": dictionary(["b", "c", "a"], pa.int8())[:4]})
+    with new(
+        "in.arrow", table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)
+    ) as w:
+        w.write_table(table, max_chunksize=3)
+    convert("in.arrow", "mid.hry")
+    convert("mid.hry", "out.arrow")
+    assert_same_table(pa.ipc.open_file(Path("out.arrow").read_bytes()).read_all(), table)
+    assert_same_table(query("SELECT * FROM 'mid.hry'"), table)
