@@ -13,7 +13,7 @@ pub struct Tensor<B> {
     members: Vec<Tensor<B>>,
 }
 
-impl<B: AsRef<[u8]>> Tensor<B> {
+impl<B: std::ops::Deref<Target = [u8]>> Tensor<B> {
     /// A tensor with one buffer for each entry of the buffer table, of the size given there.
     pub fn new(descriptor: TensorDescriptor, buffers: Vec<B>) -> Result<Self> {
         Self::assemble(descriptor, buffers, Vec::new())
@@ -47,7 +47,7 @@ impl<B: AsRef<[u8]>> Tensor<B> {
 
     fn assemble(descriptor: TensorDescriptor, buffers: Vec<B>, members: Vec<Self>) -> Result<Self> {
         let declared = descriptor.buffers().iter().map(|handle| handle.byte_size());
-        let given = buffers.iter().map(|buffer| buffer.as_ref().len() as u64);
+        let given = buffers.iter().map(|buffer| buffer.len() as u64);
         ensure!(
             declared.clone().eq(given.clone()),
             "the descriptor declares buffers of {:?} bytes, but they have {:?}",

@@ -82,7 +82,11 @@ pub(super) fn decode(bytes: &[u8], region: Range<u64>) -> Result<Vec<IndexEntry>
     Ok(entries)
 }
 
-pub(super) fn encode(entries: &[IndexEntry]) -> Result<Vec<u8>> {
+pub(super) fn encode(entries: &[IndexEntry], sorted: bool) -> Result<Vec<u8>> {
+    let mut entries: Vec<_> = entries.iter().collect();
+    if sorted {
+        entries.sort_unstable_by_key(|entry| &entry.name);
+    }
     let mut out = Vec::new();
     out.put(entries.len() as u64);
     for IndexEntry { name, descriptor, data } in entries {

@@ -27,10 +27,7 @@ impl<W: Write> FileWriter<W> {
     /// Writes `header`. Its `has_kv` must say whether [`Self::finish`] will be given entries.
     pub fn new(out: W, header: Header) -> Result<Self> {
         header.validate()?;
-        ensure!(
-            header.has_index_crc && !header.sorted_index,
-            "the index has a checksum and no order"
-        );
+        ensure!(header.has_index_crc, "the index is always written with a checksum");
         let mut writer = Self {
             out,
             header,
@@ -46,13 +43,13 @@ impl<W: Write> FileWriter<W> {
     }
 
     /// Writes a tensor and its members, with one name for each in write order.
-    pub fn write<B: AsRef<[u8]>>(&mut self, names: &[&str], tensor: &Tensor<B>) -> Result<()> {
+    pub fn write<B: std::ops::Deref<Target = [u8]>>(&mut self, names: &[&str], tensor: &Tensor<B>) -> Result<()> {
         let nodes = tensor.nodes();
         ensure!(names.len() == nodes.len(), "{} tensors have {} names", nodes.len(), names.len());
         self.check_names(names)?;
         for (name, node) in names.iter().zip(nodes) {
             self.write_with(name, node.descriptor(), |buffer, out| {
-                let bytes = node.buffers()[buffer].as_ref();
+                let bytes = &*node.buffers()[buffer];
                 out.write_all(bytes)?;
                 Ok::<_, crate::Error>(bytes.len() as u64)
             })?;
@@ -102,7 +99,7 @@ impl<W: Write> FileWriter<W> {
 
     /// The CRC-32C that the index will have if no more tensors are written.
     pub fn index_crc(&self) -> Result<u32> {
-        Ok(crc32c(&index::encode(&self.entries)?))
+        Ok(crc32c(&index::encode(&self.entries, self.header.sorted_index)?))
     }
 
     /// Validates the composites, writes the KV section, index and trailer, and flushes.
@@ -113,7 +110,7 @@ impl<W: Write> FileWriter<W> {
         );
         let names = self.entries.iter().map(|entry| entry.name.as_str());
         resolve_members(&names.zip(&self.descriptors).collect::<Vec<_>>())?;
-        let (kv, index) = (kv::encode(entries)?, index::encode(&self.entries)?);
+        let (kv, index) = (kv::encode(entries)?, index::encode(&self.entries, self.header.sorted_index)?);
         check_section("KV section", kv.len() as u64)?;
         check_section("index", index.len() as u64)?;
         let kv = self.header.has_kv.then(|| self.put_section(&kv)).transpose()?;

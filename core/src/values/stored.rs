@@ -15,7 +15,7 @@ use crate::layout::LayoutDescriptor;
 use crate::shape::row_major_strides;
 use crate::{ElementType, Result};
 
-pub(super) type Bytes<'a> = Box<dyn AsRef<[u8]> + Send + Sync + 'a>;
+pub(super) type Bytes<'a> = Box<dyn std::ops::Deref<Target = [u8]> + Send + Sync + 'a>;
 
 enum Placement {
     Contiguous,
@@ -36,7 +36,7 @@ pub(super) struct Stored<'a> {
 
 impl<'a> Stored<'a> {
     pub fn new(descriptor: &TensorDescriptor, buffers: Vec<Bytes<'a>>) -> Result<Self> {
-        let slices: Vec<&[u8]> = buffers.iter().map(|buffer| (**buffer).as_ref()).collect();
+        let slices: Vec<&[u8]> = buffers.iter().map(|buffer| &***buffer).collect();
         let (storage, shape, layout) =
             (descriptor.element_type(), descriptor.shape(), descriptor.layout());
         let bytewise = has_bytewise_size(descriptor) && slices[0].iter().all(|&byte| byte <= 1);
@@ -79,7 +79,7 @@ impl<'a> Stored<'a> {
     }
 
     fn buffer(&self, index: usize) -> &[u8] {
-        (*self.buffers[index]).as_ref()
+        &self.buffers[index]
     }
 
     fn data(&self) -> Packed<'_> {

@@ -1,0 +1,250 @@
+use arrow::error::ArrowError;
+use datafusion::error::DataFusionError;
+use parquet::errors::ParquetError;
+
+type Foreign = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why an operation failed. Its message names the file, column and row where they are known.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The cause lies in a file or directory.
+    #[error("{file}: {cause}")]
+    File {
+        /// Its path or URL.
+        file: String,
+        /// What went wrong there.
+        cause: Box<Error>,
+    },
+    /// The cause lies in a column.
+    #[error("column `{column}`: {cause}")]
+    Column {
+        /// Its name.
+        column: String,
+        /// What went wrong there.
+        cause: Box<Error>,
+    },
+    /// The cause lies in a tensor.
+    #[error("tensor `{tensor}`: {cause}")]
+    Tensor {
+        /// Its name.
+        tensor: String,
+        /// What went wrong there.
+        cause: Box<Error>,
+    },
+    /// The cause lies in a row.
+    #[error("row {row}: {cause}")]
+    Row {
+        /// Its position, counted from 0.
+        row: u64,
+        /// What went wrong there.
+        cause: Box<Error>,
+    },
+    /// Nothing is at the path.
+    #[error("no such file or directory")]
+    NotFound,
+    /// The destination holds data, and overwriting was not asked for.
+    #[error("already exists; use --overwrite, or the option `overwrite`, to replace it")]
+    AlreadyExists,
+    /// The rows asked for hold too many bytes for one batch.
+    #[error("the rows are too large for one batch")]
+    BatchTooLarge,
+    /// The work was cancelled.
+    #[error("cancelled")]
+    Cancelled,
+    /// The input or the request is not valid.
+    #[error("{0}")]
+    Invalid(String),
+    /// The Hurray format was violated, or a value does not fit its type.
+    #[error(transparent)]
+    Format(hry_core::Error),
+    /// The operating system refused.
+    #[error(transparent)]
+    Io(std::io::Error),
+    /// Another library failed.
+    #[error(transparent)]
+    External(Foreign),
+}
+
+/// A result with this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// The cause, without the file, column, tensor and row around it.
+    pub fn root(&self) -> &Self {
+        match self {
+            Self::File { cause, .. }
+            | Self::Column { cause, .. }
+            | Self::Tensor { cause, .. }
+            | Self::Row { cause, .. } => cause.root(),
+            root => root,
+        }
+    }
+
+    /// Takes back an error of ours that passed through another library.
+    fn recover(error: Foreign) -> Self {
+        let error = match error.downcast::<Self>() {
+            Ok(ours) => return *ours,
+            Err(other) => other,
+        };
+        error.downcast::<std::io::Error>().map_or_else(Self::External, |io| (*io).into())
+    }
+
+    pub(crate) fn at_row(self, row: u64) -> Self {
+        Self::Row { row, cause: self.into() }
+    }
+
+    /// Names the row of a value that does not fit, given the row that each element is in.
+    pub(crate) fn at_element(self, row_of: impl FnOnce(u64) -> u64) -> Self {
+        match self {
+            Self::Format(hry_core::Error::Unrepresentable { element, .. }) => self.at_row(row_of(element)),
+            other => other,
+        }
+    }
+
+    /// Counts a row from the start of the table rather than of its batch.
+    pub(crate) fn after_rows(self, before: u64) -> Self {
+        match self {
+            Self::Row { row, cause } => Self::Row { row: row + before, cause },
+            Self::Column { column, cause } => Self::Column { column, cause: cause.after_rows(before).into() },
+            other => other,
+        }
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        match error.downcast::<Self>() {
+            Ok(ours) => ours,
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Self::NotFound,
+            Err(error) => Self::Io(error),
+        }
+    }
+}
+
+impl From<hry_core::Error> for Error {
+    fn from(error: hry_core::Error) -> Self {
+        match error {
+            hry_core::Error::Io(error) => error.into(),
+            other => Self::Format(other),
+        }
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        match error {
+            ArrowError::ExternalError(error) => Self::recover(error),
+            ArrowError::IoError(_, error) => error.into(),
+            other => Self::External(other.into()),
+        }
+    }
+}
+
+impl From<ParquetError> for Error {
+    fn from(error: ParquetError) -> Self {
+        match error {
+            ParquetError::External(error) => Self::recover(error),
+            other => Self::External(other.into()),
+        }
+    }
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        match error {
+            DataFusionError::External(error) => Self::recover(error),
+            DataFusionError::ArrowError(error, _) => (*error).into(),
+            DataFusionError::Context(_, error) if matches!(error.find_root(), DataFusionError::External(_)) => {
+                (*error).into()
+            }
+            other => Self::External(other.into()),
+        }
+    }
+}
+
+impl From<object_store::Error> for Error {
+    fn from(error: object_store::Error) -> Self {
+        match error {
+            object_store::Error::NotFound { .. } => Self::NotFound,
+            object_store::Error::AlreadyExists { .. } => Self::AlreadyExists,
+            object_store::Error::Precondition { .. } => changed(),
+            other => Self::External(other.into()),
+        }
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        invalid!("invalid JSON: {error}")
+    }
+}
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        Self::External(error.into())
+    }
+}
+
+impl From<Error> for ParquetError {
+    fn from(error: Error) -> Self {
+        Self::External(error.into())
+    }
+}
+
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}
+
+pub(crate) fn changed() -> Error {
+    invalid!("it changed while it was being read; run the query again")
+}
+
+/// Says where an error happened. An error that names its file is complete, and stays as it is.
+pub(crate) trait Context<T>: Sized {
+    fn wrap(self, wrap: impl FnOnce(Box<Error>) -> Error) -> Result<T>;
+
+    fn in_file(self, file: impl ToString) -> Result<T> {
+        self.wrap(|cause| Error::File { file: file.to_string(), cause })
+    }
+
+    fn in_column(self, column: &str) -> Result<T> {
+        self.wrap(|cause| match *cause {
+            Error::Tensor { tensor, cause } if tensor == column => Error::Tensor { tensor, cause },
+            _ => Error::Column { column: column.to_owned(), cause },
+        })
+    }
+
+    fn in_tensor(self, tensor: &str) -> Result<T> {
+        self.wrap(|cause| match *cause {
+            Error::Tensor { .. } => *cause,
+            _ => Error::Tensor { tensor: tensor.to_owned(), cause },
+        })
+    }
+}
+
+impl<T, E: Into<Error>> Context<T> for Result<T, E> {
+    fn wrap(self, wrap: impl FnOnce(Box<Error>) -> Error) -> Result<T> {
+        self.map_err(|error| match error.into() {
+            error @ (Error::File { .. } | Error::Cancelled | Error::BatchTooLarge) => error,
+            error => wrap(error.into()),
+        })
+    }
+}
+
+macro_rules! invalid {
+    ($($message:tt)*) => { $crate::Error::Invalid(format!($($message)*)) };
+}
+
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)*) => {
+        if $condition {
+        } else {
+            return Err($crate::error::invalid!($($message)*).into());
+        }
+    };
+}
+
+pub(crate) use {ensure, invalid};

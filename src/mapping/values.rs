@@ -1,0 +1,90 @@
+//! Flat Arrow arrays as the kernels' values, and back.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BooleanArray, make_array};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow::datatypes::DataType;
+use hry_core::values::{ValueBuffer, ValueType, Values};
+
+use crate::Result;
+use crate::error::invalid;
+
+const TYPES: [(ValueType, DataType); 12] = [
+    (ValueType::F32, DataType::Float32),
+    (ValueType::F64, DataType::Float64),
+    (ValueType::F16, DataType::Float16),
+    (ValueType::I64, DataType::Int64),
+    (ValueType::I32, DataType::Int32),
+    (ValueType::I16, DataType::Int16),
+    (ValueType::I8, DataType::Int8),
+    (ValueType::U64, DataType::UInt64),
+    (ValueType::U32, DataType::UInt32),
+    (ValueType::U16, DataType::UInt16),
+    (ValueType::U8, DataType::UInt8),
+    (ValueType::Bool, DataType::Boolean),
+];
+
+pub(crate) fn data_type(value_type: ValueType) -> DataType {
+    TYPES.into_iter().find(|pair| pair.0 == value_type).map_or(DataType::Null, |pair| pair.1)
+}
+
+/// The value type of a plain number or boolean.
+pub(crate) fn value_type(data_type: &DataType) -> Option<ValueType> {
+    TYPES.into_iter().find(|pair| pair.1 == *data_type).map(|pair| pair.0)
+}
+
+/// The bytes of a fixed-width array's values, without a copy.
+pub(crate) fn value_bytes(array: &dyn Array, width: usize) -> Buffer {
+    let data = array.to_data();
+    data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width)
+}
+
+/// Values in a buffer that is aligned for them. Booleans take a byte each.
+#[derive(Clone, Debug)]
+pub(crate) struct Numbers {
+    pub value_type: ValueType,
+    pub bytes: Buffer,
+}
+
+impl Numbers {
+    /// `bytes` is copied if it is not aligned.
+    pub fn new(value_type: ValueType, bytes: Buffer) -> Self {
+        let aligned = Values::new(value_type, &bytes).is_some();
+        Self { value_type, bytes: if aligned { bytes } else { Buffer::from_slice_ref(bytes.as_slice()) } }
+    }
+
+    pub fn of(array: &dyn Array) -> Result<Self> {
+        let found = array.data_type();
+        let value_type = value_type(found).ok_or_else(|| invalid!("expected numbers, found {found}"))?;
+        Ok(match array.as_boolean_opt() {
+            Some(flags) => Self::new(value_type, flags.values().iter().map(u8::from).collect::<Vec<_>>().into()),
+            None => Self::new(value_type, value_bytes(array, value_type.width())),
+        })
+    }
+
+    pub fn values(&self) -> Values<'_> {
+        Values::new(self.value_type, &self.bytes).expect("the constructor aligns the buffer")
+    }
+
+    pub fn into_array(self, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+        let len = self.values().len();
+        if self.value_type == ValueType::Bool {
+            let flags = BooleanBuffer::collect_bool(len, |index| self.bytes[index] != 0);
+            return Ok(Arc::new(BooleanArray::new(flags, nulls)));
+        }
+        fixed_width_array(data_type(self.value_type), len, self.bytes, nulls)
+    }
+}
+
+impl From<ValueBuffer> for Numbers {
+    fn from(values: ValueBuffer) -> Self {
+        let (value_type, length) = (values.values().value_type(), values.as_ref().len());
+        Self { value_type, bytes: Buffer::from_vec(values.into_words()).slice_with_length(0, length) }
+    }
+}
+
+pub(crate) fn fixed_width_array(data_type: DataType, len: usize, bytes: Buffer, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+    let data = ArrayData::builder(data_type).len(len).add_buffer(bytes).nulls(nulls);
+    Ok(make_array(data.align_buffers(true).build()?))
+}

@@ -1,0 +1,293 @@
+//! Paths and URLs, and the few things that are done to what they name.
+
+use std::fmt;
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStoreExt};
+use url::Url;
+
+use super::Storage;
+use super::remote::{Remote, block_on};
+use crate::error::{Context, ensure, invalid};
+use crate::{Error, Result};
+
+/// Standard input as a source, and standard output as a destination.
+const PIPE: &str = "-";
+
+#[derive(Clone, Debug)]
+pub(super) enum Place {
+    Local(PathBuf),
+    Remote(Remote),
+    /// An unlinked file that stands in for something that cannot be read at random.
+    Temporary(Arc<File>),
+    Pipe,
+}
+
+/// A file or directory, which need not exist. It displays as the user wrote it.
+#[derive(Clone, Debug)]
+pub(crate) struct Location {
+    name: String,
+    pub(super) place: Place,
+}
+
+/// What tells one version of a file from another.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Version {
+    Local { file: (u64, u64), size: u64, times: [i64; 4] },
+    Remote { e_tag: Option<String>, size: u64, modified: i64 },
+}
+
+impl Version {
+    pub fn local(of: &Metadata) -> Self {
+        let times = [of.mtime(), of.mtime_nsec(), of.ctime(), of.ctime_nsec()];
+        Self::Local { file: (of.dev(), of.ino()), size: of.len(), times }
+    }
+
+    /// Whether `file` holds this version's bytes. Being renamed or unlinked does not change them.
+    pub fn describes(&self, file: &File) -> Result<bool> {
+        Ok(match (self, Self::local(&file.metadata()?)) {
+            (Self::Local { file, size, times }, Self::Local { file: now, size: length, times: at }) => {
+                (*file, *size, &times[..2]) == (now, length, &at[..2])
+            }
+            _ => false,
+        })
+    }
+}
+
+/// One version of a file that exists.
+#[derive(Debug)]
+pub(crate) struct Object {
+    pub location: Location,
+    pub size: u64,
+    pub(super) version: Version,
+    /// Mapping a large file again for each query would fault in its pages again.
+    pub(super) mapping: OnceLock<Bytes>,
+}
+
+impl Object {
+    fn local(location: Location, metadata: &Metadata) -> Arc<Self> {
+        Arc::new(Self { location, size: metadata.len(), version: Version::local(metadata), mapping: OnceLock::new() })
+    }
+
+    fn remote(location: Location, ObjectMeta { size, e_tag, last_modified, .. }: ObjectMeta) -> Arc<Self> {
+        let modified = if e_tag.is_some() { 0 } else { last_modified.timestamp() };
+        Arc::new(Self { location, size, version: Version::Remote { e_tag, size, modified }, mapping: OnceLock::new() })
+    }
+
+    /// An unlinked file that stands in for `name`.
+    pub fn temporary(name: String, file: File) -> Result<Arc<Self>> {
+        let metadata = file.metadata()?;
+        Ok(Self::local(Location { name, place: Place::Temporary(file.into()) }, &metadata))
+    }
+
+    /// Whether both are the same file, under whatever names.
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        match (&self.version, &other.version) {
+            (Version::Local { file, .. }, Version::Local { file: other, .. }) => file == other,
+            _ => self.location.name == other.location.name,
+        }
+    }
+}
+
+impl Storage {
+    pub(crate) fn locate(&self, text: &str) -> Result<Location> {
+        let place = || {
+            ensure!(!text.is_empty(), "the path is empty");
+            let Some((scheme, rest)) = text.split_once("://") else {
+                return Ok(if text == PIPE { Place::Pipe } else { Place::Local(text.into()) });
+            };
+            let url = |text: &str| Url::parse(text).map_err(|error| invalid!("invalid URL: {error}"));
+            if scheme == "file" {
+                return url(text)?.to_file_path().map(Place::Local).map_err(|()| invalid!("invalid file URL"));
+            }
+            let (host, key) = rest.split_once('/').unwrap_or((rest, ""));
+            ensure!(!host.is_empty(), "the URL names no bucket");
+            // Keys of object stores are taken literally, as their own tools take them.
+            let path = if scheme.starts_with("http") { Path::from_url_path(key) } else { Path::parse(key) };
+            let path = path.map_err(object_store::Error::from)?;
+            Ok(Place::Remote(Remote { store: self.client(&url(&format!("{scheme}://{host}"))?)?, path }))
+        };
+        let place: Result<Place> = place();
+        Ok(Location { name: text.to_owned(), place: place.in_file(text)? })
+    }
+
+    /// The file at `location`. A pipe is read to its end, once.
+    pub(crate) fn file(&self, location: &Location) -> Result<Option<Arc<Object>>> {
+        let is_pipe = |path: &PathBuf| fs::metadata(path).is_ok_and(|kind| !kind.is_file() && !kind.is_dir());
+        let mut pipes = self.pipes.lock();
+        let mut input: Box<dyn io::Read> = match &location.place {
+            _ if pipes.contains_key(&location.name) => return Ok(pipes.get(&location.name).cloned()),
+            Place::Pipe => Box::new(io::stdin()),
+            Place::Local(path) if is_pipe(path) => Box::new(File::open(path).in_file(location)?),
+            _ => {
+                drop(pipes);
+                return location.stat();
+            }
+        };
+        let mut copy = tempfile::tempfile()?;
+        io::copy(&mut input, &mut copy).in_file(location)?;
+        let object = Object::temporary(location.name.clone(), copy)?;
+        pipes.insert(location.name.clone(), Arc::clone(&object));
+        Ok(Some(object))
+    }
+}
+
+impl Location {
+    pub fn is_remote(&self) -> bool {
+        matches!(self.place, Place::Remote(_))
+    }
+
+    pub fn is_pipe(&self) -> bool {
+        matches!(self.place, Place::Pipe)
+    }
+
+    pub fn is_directory(&self) -> bool {
+        matches!(&self.place, Place::Local(path) if path.is_dir())
+    }
+
+    pub(super) fn working_directory() -> Self {
+        Self { name: String::new(), place: Place::Local(".".into()) }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.name
+    }
+
+    pub fn file_name(&self) -> &str {
+        self.name.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The extension in lower case.
+    pub fn extension(&self) -> Option<String> {
+        Some(std::path::Path::new(self.file_name()).extension()?.to_str()?.to_ascii_lowercase())
+    }
+
+    /// A local directory where files that are bound for this location can be kept.
+    pub fn scratch_directory(&self) -> PathBuf {
+        let Place::Local(path) = &self.place else { return std::env::temp_dir() };
+        path.ancestors().find(|directory| directory.is_dir()).unwrap_or(".".as_ref()).to_owned()
+    }
+
+    /// The location `relative` below this one; its parts are separated by `/`.
+    pub fn join(&self, relative: &str) -> Result<Self> {
+        let place = match &self.place {
+            Place::Local(path) => Place::Local(path.join(relative)),
+            Place::Remote(Remote { store, path }) => {
+                let path = Path::parse(format!("{path}/{relative}")).map_err(object_store::Error::from)?;
+                Place::Remote(Remote { store: Arc::clone(store), path })
+            }
+            _ => return Err(invalid!("{self} is not a directory")),
+        };
+        let separator = if self.name.is_empty() || self.name.ends_with('/') { "" } else { "/" };
+        Ok(Self { name: format!("{self}{separator}{relative}"), place })
+    }
+
+    /// The directory that holds this location.
+    pub fn parent(&self) -> Self {
+        let trimmed = self.name.trim_end_matches('/');
+        let name = trimmed[..trimmed.rfind('/').map_or(0, |slash| slash + 1)].to_owned();
+        let place = match &self.place {
+            Place::Local(path) => {
+                Place::Local(path.parent().filter(|parent| *parent != "").unwrap_or(".".as_ref()).to_owned())
+            }
+            Place::Remote(Remote { store, path }) => {
+                Place::Remote(Remote { store: Arc::clone(store), path: path.parent().unwrap_or_default() })
+            }
+            other => other.clone(),
+        };
+        Self { name, place }
+    }
+
+    /// The file that is here, if it is one.
+    pub fn stat(&self) -> Result<Option<Arc<Object>>> {
+        let found = match self.place.clone() {
+            Place::Local(path) => fs::metadata(path)
+                .map(|metadata| metadata.is_file().then(|| Object::local(self.clone(), &metadata)))
+                .map_err(Error::from),
+            Place::Remote(Remote { store, path }) if !self.name.ends_with('/') && !path.as_ref().is_empty() => {
+                block_on(async move { Ok(store.head(&path).await?) }).map(|meta| Some(Object::remote(self.clone(), meta)))
+            }
+            _ => Ok(None),
+        };
+        match found {
+            Err(Error::NotFound) => Ok(None),
+            other => other.in_file(self),
+        }
+    }
+
+    /// The files down to `depth` levels below, with their relative paths, in no order. `enter` says
+    /// which names, of files and directories alike, are of interest.
+    pub fn list(&self, depth: usize, enter: impl Fn(&str) -> bool) -> Result<Vec<(String, Arc<Object>)>> {
+        let mut found = Vec::new();
+        match self.place.clone() {
+            Place::Local(root) if root.is_dir() => {
+                let walk = walkdir::WalkDir::new(&root).follow_links(true).min_depth(1).max_depth(depth);
+                for entry in walk.into_iter().filter_entry(|entry| enter(&entry.file_name().to_string_lossy())) {
+                    let (metadata, entry) = match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
+                        // What was deleted meanwhile is not there; a broken link is missing data.
+                        Err(error) if error.path().is_some_and(|path| path.symlink_metadata().is_err()) => continue,
+                        other => other.map_err(|error| invalid!("{error}")).in_file(self)?,
+                    };
+                    if metadata.is_file() {
+                        let relative = entry.path().strip_prefix(&root).unwrap_or(entry.path()).to_string_lossy();
+                        let location = Self { place: Place::Local(entry.path().to_owned()), ..self.join(&relative)? };
+                        found.push((relative.into_owned(), Object::local(location, &metadata)));
+                    }
+                }
+            }
+            Place::Remote(Remote { store, path }) => {
+                let prefix = path.as_ref().len();
+                let listed: Vec<_> = block_on(async move { Ok(store.list(Some(&path)).try_collect().await?) }).in_file(self)?;
+                for meta in listed {
+                    let relative = meta.location.as_ref()[prefix..].trim_start_matches('/').to_owned();
+                    if !relative.is_empty() && relative.split('/').count() <= depth && relative.split('/').all(&enter) {
+                        let object = Object::remote(self.join(&relative)?, meta);
+                        found.push((relative, object));
+                    }
+                }
+            }
+            _ => {}
+        }
+        Ok(found)
+    }
+
+    /// Deletes the file, if it is there.
+    pub fn delete(&self) -> Result<()> {
+        let outcome = match self.place.clone() {
+            Place::Local(path) => fs::remove_file(path).map_err(Error::from),
+            Place::Remote(Remote { store, path }) => block_on(async move { Ok(store.delete(&path).await?) }),
+            _ => Ok(()),
+        };
+        match outcome {
+            Err(Error::NotFound) => Ok(()),
+            other => other.in_file(self),
+        }
+    }
+
+    /// Removes a local directory if it is empty, and says whether it did.
+    pub(super) fn remove_if_empty(&self) -> bool {
+        matches!(&self.place, Place::Local(path) if fs::remove_dir(path).is_ok())
+    }
+
+    /// Makes a local directory's entries durable.
+    pub(super) fn sync_directory(&self) -> Result<()> {
+        let Place::Local(path) = &self.place else { return Ok(()) };
+        match File::open(path).and_then(|directory| directory.sync_all()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            other => other.in_file(self),
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}

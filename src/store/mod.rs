@@ -1,0 +1,147 @@
+//! Where bytes live: local files and object stores.
+//!
+//! Every call here blocks. Requests to object stores run on a runtime of their own, so callers get
+//! concurrency from threads, and computation never delays the network.
+
+mod client;
+mod listing;
+mod location;
+mod pending;
+mod ranges;
+mod remote;
+mod source;
+mod spool;
+mod staged;
+
+use std::any::{Any, TypeId};
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::io::{self, SeekFrom};
+use std::sync::Arc;
+
+pub(crate) use listing::Listing;
+pub(crate) use location::{Location, Object};
+use lru::LruCache;
+use object_store::ObjectStore;
+use parking_lot::Mutex;
+pub(crate) use pending::{DirectoryWrite, WriteMode};
+pub(crate) use source::{Counters, ReadOptions, Source, SourceReader};
+pub(crate) use spool::{Spool, SpoolSpace};
+pub(crate) use staged::{StagedFile, StagedWriter};
+use url::Url;
+
+use crate::Result;
+
+/// Bytes of footers that a [`Storage`] keeps.
+const CACHE_BYTES: usize = 128 << 20;
+/// Files that are opened at once on an object store.
+pub(crate) const REMOTE_OPENS: usize = 64;
+
+type Resolver = dyn Fn(&Url) -> Option<Arc<dyn ObjectStore>> + Send + Sync;
+
+/// Object store clients and a cache of footers. Clones share both.
+///
+/// Clients take their settings from the environment, then from [`Storage::with_option`].
+#[derive(Clone, Default)]
+pub struct Storage {
+    options: BTreeMap<String, String>,
+    resolver: Option<Arc<Resolver>>,
+    clients: Arc<Mutex<HashMap<String, Arc<dyn ObjectStore>>>>,
+    cache: Arc<Mutex<Cache>>,
+    /// What was read from pipes, which cannot be read twice.
+    pipes: Arc<Mutex<HashMap<String, Arc<Object>>>>,
+}
+
+impl Storage {
+    /// A storage whose clients have an `object_store` setting, such as `aws_region`.
+    #[must_use]
+    pub fn with_option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.options.insert(key.into().to_lowercase().replace('.', "_"), value.into());
+        // The same URL may now mean another server, or be forbidden.
+        Self { clients: Arc::default(), cache: Arc::default(), ..self }
+    }
+
+    /// A storage that asks `resolver` for the store of a URL before it builds a client.
+    #[must_use]
+    pub fn with_resolver(
+        self,
+        resolver: impl Fn(&Url) -> Option<Arc<dyn ObjectStore>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { resolver: Some(Arc::new(resolver)), ..self }
+    }
+
+    fn client(&self, base: &Url) -> Result<Arc<dyn ObjectStore>> {
+        if let Some(store) = self.resolver.as_ref().and_then(|resolver| resolver(base)) {
+            return Ok(store);
+        }
+        let mut clients = self.clients.lock();
+        if !clients.contains_key(base.as_str()) {
+            clients.insert(base.to_string(), client::build(base, &self.options)?);
+        }
+        Ok(Arc::clone(&clients[base.as_str()]))
+    }
+
+    /// What `parse` makes of this version of `object`. It gives the value and its size in memory.
+    pub(crate) fn cached<T: Any + Send + Sync>(
+        &self,
+        object: &Object,
+        parse: impl FnOnce() -> Result<(T, usize)>,
+    ) -> Result<Arc<T>> {
+        let key = (object.location.to_string(), TypeId::of::<T>());
+        let hit = self.cache.lock().entries.get(&key).filter(|entry| entry.version == object.version).cloned();
+        if let Some(value) = hit.and_then(|entry| entry.value.downcast().ok()) {
+            return Ok(value);
+        }
+        let (value, bytes) = parse()?;
+        let value = Arc::new(value);
+        let entry = CacheEntry { version: object.version.clone(), bytes: bytes + 1024, value: value.clone() };
+        self.cache.lock().insert(key, entry);
+        Ok(value)
+    }
+}
+
+/// Options may be secrets, so they are never shown.
+impl fmt::Debug for Storage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Storage").finish_non_exhaustive()
+    }
+}
+
+fn seek_target(to: SeekFrom, position: u64, size: impl FnOnce() -> io::Result<u64>) -> io::Result<u64> {
+    let target = match to {
+        SeekFrom::Start(target) => Some(target),
+        SeekFrom::Current(offset) => position.checked_add_signed(offset),
+        SeekFrom::End(offset) => size()?.checked_add_signed(offset),
+    };
+    target.ok_or(io::ErrorKind::InvalidInput.into())
+}
+
+#[derive(Clone)]
+struct CacheEntry {
+    version: location::Version,
+    bytes: usize,
+    value: Arc<dyn Any + Send + Sync>,
+}
+
+struct Cache {
+    entries: LruCache<(String, TypeId), CacheEntry>,
+    bytes: usize,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self { entries: LruCache::unbounded(), bytes: 0 }
+    }
+}
+
+impl Cache {
+    fn insert(&mut self, key: (String, TypeId), entry: CacheEntry) {
+        self.bytes += entry.bytes;
+        self.bytes -= self.entries.put(key, entry).map_or(0, |old| old.bytes);
+        while self.bytes > CACHE_BYTES
+            && let Some((_, old)) = self.entries.pop_lru()
+        {
+            self.bytes -= old.bytes;
+        }
+    }
+}

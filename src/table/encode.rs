@@ -1,0 +1,120 @@
+//! Casting and quantizing tensors as they are written.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use hry_core::Shape;
+use hry_core::descriptor::TensorDescriptor;
+use hry_core::encode::{Encoder, Encoding, Loss, Packer};
+use hry_core::kernels::{Detail, Summary};
+use rayon::prelude::*;
+
+use crate::Result;
+use crate::error::{ensure, invalid};
+use crate::mapping::values::Numbers;
+use crate::store::{Spool, SpoolSpace};
+
+/// Slabs that are read together and then encoded on all cores.
+const SLABS_AT_ONCE: usize = 64;
+
+/// Which columns or tensors are cast or quantized. A name may be a glob such as `*`.
+#[derive(Clone, Debug, Default)]
+pub struct Encodings(Vec<(String, Encoding)>);
+
+impl Encodings {
+    /// Adds a rule. An exact name beats a glob, and a later glob an earlier one.
+    pub fn push(&mut self, name: impl Into<String>, encoding: Encoding) {
+        self.0.push((name.into(), encoding));
+    }
+
+    /// Whether there are no rules.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Encoding> + '_ {
+        self.0.iter().map(|rule| rule.1)
+    }
+
+    fn matches(pattern: &str, name: &str) -> bool {
+        glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(name))
+    }
+
+    /// Fails if a rule applies to none of `names`.
+    pub(crate) fn check<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) -> Result<()> {
+        for (position, (pattern, _)) in self.0.iter().enumerate() {
+            ensure!(self.0[..position].iter().all(|rule| rule.0 != *pattern), "`{pattern}` is to be stored in two ways");
+            let known = names.clone().any(|name| name == pattern || Self::matches(pattern, name));
+            known.then_some(()).ok_or_else(|| invalid!("there is no column or tensor `{pattern}` to cast or quantize"))?;
+        }
+        Ok(())
+    }
+
+    /// The encoding of `name`, and whether it was named exactly. A glob picks only floats, and
+    /// quantizes only from rank 2 up, where it saves most and costs least.
+    pub(crate) fn find(&self, name: &str, is_float: bool, rank: usize) -> Option<(Encoding, bool)> {
+        let suits = |encoding: &Encoding| is_float && (rank >= 2 || matches!(encoding, Encoding::Cast(_)));
+        let exact = self.0.iter().find(|rule| rule.0 == name).map(|rule| (rule.1, true));
+        exact.or_else(|| self.0.iter().rfind(|rule| Self::matches(&rule.0, name) && suits(&rule.1)).map(|rule| (rule.1, false)))
+    }
+}
+
+/// What casting or quantizing one column or tensor saved, and what it cost.
+#[derive(Clone, Debug)]
+pub struct Saving {
+    /// The column or tensor.
+    pub name: String,
+    /// Its size as it came.
+    pub bytes_before: u64,
+    /// Its size as it is stored.
+    pub bytes_after: u64,
+    /// The error introduced.
+    pub loss: Loss,
+}
+
+pub(crate) struct Encoded {
+    /// It has statistics of the values as they read back.
+    pub descriptor: TensorDescriptor,
+    pub buffers: Vec<Spool>,
+    pub loss: Loss,
+}
+
+/// Encodes the values that `read` gives. If the encoding does not fit the shape, that is an error
+/// if it is `required`, and otherwise gives `None`.
+pub(crate) fn encode_tensor(
+    (encoding, required): (Encoding, bool),
+    shape: &Shape,
+    read: impl Fn(Range<u64>) -> Result<Numbers>,
+    space: &Arc<SpoolSpace>,
+) -> Result<Option<Encoded>> {
+    let mut encoder = match Encoder::new(encoding, shape.clone()) {
+        Err(_) if !required => return Ok(None),
+        other => other?,
+    };
+    let slabs = encoder.slabs();
+    let groups = || slabs.chunks(SLABS_AT_ONCE).map(|group| (group, group[0].start..group[group.len() - 1].end));
+    for (_, range) in groups().filter(|_| encoder.needs_survey()).collect::<Vec<_>>() {
+        encoder.survey(range.start, read(range.clone())?.values())?;
+    }
+    let descriptor = encoder.descriptor()?;
+    let mut buffers: Vec<_> = descriptor.buffers().iter().map(|_| Spool::new(space)).collect();
+    let (mut packer, mut summary, mut loss) = (Packer::new(descriptor.element_type()), Summary::default(), Loss::default());
+    for (group, range) in groups() {
+        let values = read(range.clone())?;
+        let encode = |slab: &Range<u64>| {
+            let within = (slab.start - range.start) as usize..(slab.end - range.start) as usize;
+            let slab = encoder.encode(slab.start, values.values().slice(within))?;
+            Ok::<_, hry_core::Error>((Summary::of(slab.stored.values(), Detail::Full), slab.loss, slab.codes, slab.parameters))
+        };
+        for slab in group.par_iter().map(encode).collect::<Vec<_>>() {
+            let (slab_summary, slab_loss, codes, parameters) = slab?;
+            summary.merge(&slab_summary);
+            loss.merge(&slab_loss);
+            buffers[0].append(&packer.push(codes))?;
+            buffers[1..].iter_mut().zip(parameters).try_for_each(|(buffer, bytes)| buffer.append(&bytes))?;
+        }
+    }
+    buffers[0].append(&packer.finish())?;
+    let descriptor = descriptor.with_statistics(Some(summary.statistics(encoder.value_type()?)))?;
+    Ok(Some(Encoded { descriptor, buffers, loss }))
+}
