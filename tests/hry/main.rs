@@ -1,0 +1,11 @@
+//! End-to-end tests of the `hry` binary and library, in one binary so that DataFusion links once.
+
+mod bad_input;
+mod directories;
+mod faults;
+mod job;
+mod mapping;
+mod queries;
+mod round_trip;
+mod s3;
+mod support;
