@@ -32,6 +32,14 @@ pub enum Error {
         /// What went wrong there.
         cause: Box<Error>,
     },
+    /// The cause lies in a call of an SQL function.
+    #[error("{function}: {cause}")]
+    Function {
+        /// Its name.
+        function: &'static str,
+        /// What went wrong there.
+        cause: Box<Error>,
+    },
     /// The cause lies in a row.
     #[error("row {row}: {cause}")]
     Row {
@@ -43,6 +51,9 @@ pub enum Error {
     /// Nothing is at the path.
     #[error("no such file or directory")]
     NotFound,
+    /// The directory holds nothing that can be read.
+    #[error("the directory holds no data files")]
+    NoFiles,
     /// The destination holds data, and overwriting was not asked for.
     #[error("already exists; use --overwrite, or the option `overwrite`, to replace it")]
     AlreadyExists,
@@ -76,6 +87,7 @@ impl Error {
             Self::File { cause, .. }
             | Self::Column { cause, .. }
             | Self::Tensor { cause, .. }
+            | Self::Function { cause, .. }
             | Self::Row { cause, .. } => cause.root(),
             root => root,
         }
@@ -97,16 +109,23 @@ impl Error {
     /// Names the row of a value that does not fit, given the row that each element is in.
     pub(crate) fn at_element(self, row_of: impl FnOnce(u64) -> u64) -> Self {
         match self {
-            Self::Format(hry_core::Error::Unrepresentable { element, .. }) => self.at_row(row_of(element)),
+            Self::Format(hry_core::Error::Unrepresentable { element, .. }) => {
+                self.at_row(row_of(element))
+            }
             other => other,
         }
     }
 
-    /// Counts a row from the start of the table rather than of its batch.
-    pub(crate) fn after_rows(self, before: u64) -> Self {
+    /// Counts a row from the start of its table rather than of its batch.
+    pub(crate) fn renumber_row(self, place: &dyn Fn(u64) -> u64) -> Self {
         match self {
-            Self::Row { row, cause } => Self::Row { row: row + before, cause },
-            Self::Column { column, cause } => Self::Column { column, cause: cause.after_rows(before).into() },
+            Self::Row { row, cause } => Self::Row { row: place(row), cause },
+            Self::Column { column, cause } => {
+                Self::Column { column, cause: cause.renumber_row(place).into() }
+            }
+            Self::Function { function, cause } => {
+                Self::Function { function, cause: cause.renumber_row(place).into() }
+            }
             other => other,
         }
     }
@@ -155,7 +174,9 @@ impl From<DataFusionError> for Error {
         match error {
             DataFusionError::External(error) => Self::recover(error),
             DataFusionError::ArrowError(error, _) => (*error).into(),
-            DataFusionError::Context(_, error) if matches!(error.find_root(), DataFusionError::External(_)) => {
+            DataFusionError::Context(_, error)
+                if matches!(error.find_root(), DataFusionError::External(_)) =>
+            {
                 (*error).into()
             }
             other => Self::External(other.into()),

@@ -21,7 +21,8 @@ const BUDGET: usize = 48 << 20;
 const LOOKAHEAD: usize = 256;
 
 pub(crate) fn cores() -> usize {
-    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, Into::into));
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, Into::into));
     *CORES
 }
 
@@ -57,7 +58,8 @@ impl<T: Send + 'static> Pipeline<T> {
         threads: usize,
         work: impl Fn(usize, Emit<T>) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        let state = State { tasks: VecDeque::new(), first: 0, bytes: 0, closed: false, consumer: None };
+        let state =
+            State { tasks: VecDeque::new(), first: 0, bytes: 0, closed: false, consumer: None };
         let shared = Arc::new(Shared { state: Mutex::new(state), room: Condvar::new(), count });
         let work = Arc::new(work);
         for _ in 0..threads.max(1).min(count) {
@@ -87,13 +89,16 @@ pub(crate) fn map_in_order<I: Send + Sync + 'static, T: Send + 'static>(
     if let [item] = &items[..] {
         return Ok(vec![without_panic(|| work(item))?]);
     }
-    Pipeline::spawn(items.len(), threads, move |task, emit| emit(work(&items[task])?, 0)).blocking().collect()
+    Pipeline::spawn(items.len(), threads, move |task, emit| emit(work(&items[task])?, 0))
+        .blocking()
+        .collect()
 }
 
 /// Readers of other formats panic on some damaged files.
 pub(crate) fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        let message =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
         Err(invalid!("it could not be processed: {}", message.unwrap_or("a decoder panicked")))
     })
 }
@@ -104,7 +109,8 @@ impl<T> Shared<T> {
         self.room.wait_while(&mut state, |state| {
             !state.closed && (state.bytes > BUDGET || state.tasks.len() > LOOKAHEAD)
         });
-        let task = Some(state.first + state.tasks.len()).filter(|&task| task < self.count && !state.closed)?;
+        let task = Some(state.first + state.tasks.len())
+            .filter(|&task| task < self.count && !state.closed)?;
         state.tasks.push_back(Task { results: VecDeque::new(), done: false });
         Some(task)
     }
@@ -115,7 +121,9 @@ impl<T> Shared<T> {
         state.update(task, |task| task.results.push_back((Ok(result), bytes)));
         // The first task may always have one result waiting, so the consumer cannot starve.
         self.room.wait_while(&mut state, |state| {
-            !state.closed && state.bytes > BUDGET && (task != state.first || !state.tasks[0].results.is_empty())
+            !state.closed
+                && state.bytes > BUDGET
+                && (task != state.first || !state.tasks[0].results.is_empty())
         });
         if state.closed { Err(Error::Cancelled) } else { Ok(()) }
     }

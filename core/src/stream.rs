@@ -7,7 +7,10 @@ use crate::error::ensure;
 use crate::{Result, Tensor};
 
 /// Writes a tensor and its members.
-pub fn write_tensor<B: std::ops::Deref<Target = [u8]>>(out: &mut impl Write, tensor: &Tensor<B>) -> Result<()> {
+pub fn write_tensor<B: std::ops::Deref<Target = [u8]>>(
+    out: &mut impl Write,
+    tensor: &Tensor<B>,
+) -> Result<()> {
     for node in tensor.nodes() {
         out.write_all(&node.descriptor().encode()?)?;
         node.buffers().iter().try_for_each(|buffer| out.write_all(buffer))?;

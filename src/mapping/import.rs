@@ -21,17 +21,22 @@ pub(crate) fn logical_schema(stored: &Schema) -> Result<Schema> {
 }
 
 fn permutation(field: &Field) -> Result<Option<Vec<usize>>> {
-    let tensor = match (field.extension_type_name(), field.extension_type_metadata(), field.data_type()) {
-        (Some(VARIABLE_SHAPE_TENSOR), Some(json), DataType::Struct(parts)) if !json.is_empty() => {
-            let Some(DataType::FixedSizeList(_, rank)) = parts.get(1).map(|shape| shape.data_type()) else {
-                return Err(invalid!("invalid {VARIABLE_SHAPE_TENSOR} column"));
-            };
-            let tensor: TensorType = serde_json::from_str(json)?;
-            tensor.check_rank(*rank as usize)?;
-            Some(tensor)
-        }
-        _ => TensorType::of(field)?,
-    };
+    let tensor =
+        match (field.extension_type_name(), field.extension_type_metadata(), field.data_type()) {
+            (Some(VARIABLE_SHAPE_TENSOR), Some(json), DataType::Struct(parts))
+                if !json.is_empty() =>
+            {
+                let Some(DataType::FixedSizeList(_, rank)) =
+                    parts.get(1).map(|shape| shape.data_type())
+                else {
+                    return Err(invalid!("invalid {VARIABLE_SHAPE_TENSOR} column"));
+                };
+                let tensor: TensorType = serde_json::from_str(json)?;
+                tensor.check_rank(*rank as usize)?;
+                Some(tensor)
+            }
+            _ => TensorType::of(field)?,
+        };
     Ok(tensor.and_then(|tensor| tensor.effective_permutation().map(<[_]>::to_vec)))
 }
 
@@ -43,9 +48,12 @@ fn logical_field(stored: &Field) -> Result<Field> {
         return tensor.logical().label(field);
     }
     let Some(axes) = permutation(stored)? else { return Ok(field) };
-    let mut json: Map<String, Value> = serde_json::from_str(stored.extension_type_metadata().unwrap_or_default())?;
+    let mut json: Map<String, Value> =
+        serde_json::from_str(stored.extension_type_metadata().unwrap_or_default())?;
     json.retain(|key, value| !key.starts_with("permutation") && !value.is_null());
-    for per_axis in json.values_mut().filter_map(Value::as_array_mut).filter(|list| list.len() == axes.len()) {
+    for per_axis in
+        json.values_mut().filter_map(Value::as_array_mut).filter(|list| list.len() == axes.len())
+    {
         *per_axis = permute(per_axis, &axes);
     }
     Ok(with_extension(field, VARIABLE_SHAPE_TENSOR, Value::Object(json).to_string()))
@@ -54,11 +62,19 @@ fn logical_field(stored: &Field) -> Result<Field> {
 pub(crate) fn logical_array(stored: &Field, array: ArrayRef) -> Result<ArrayRef> {
     let Some(axes) = permutation(stored)? else { return Ok(array) };
     let rows = TensorRows::new(stored, &array)?.transpose(&axes)?;
-    let DataType::Struct(parts) = stored.data_type() else { return Ok(cast(&rows.to_array()?, stored.data_type())?) };
+    let DataType::Struct(parts) = stored.data_type() else {
+        return Ok(cast(&rows.to_array()?, stored.data_type())?);
+    };
     let sizes = (0..rows.len()).flat_map(|row| rows.shapes.of_row(row)).map(|&size| size as i32);
-    let shapes = FixedSizeListArray::try_new(item(DataType::Int32), axes.len() as i32, Arc::new(Int32Array::from_iter_values(sizes)), None)?;
+    let shapes = FixedSizeListArray::try_new(
+        item(DataType::Int32),
+        axes.len() as i32,
+        Arc::new(Int32Array::from_iter_values(sizes)),
+        None,
+    )?;
     let dimensions = rows.segments.iter().map(|segment| segment.len()).collect();
-    let data = TensorRows { shapes: Shapes::Varying { rank: 1, dimensions }, nulls: None, ..rows }.to_array()?;
+    let data = TensorRows { shapes: Shapes::Varying { rank: 1, dimensions }, nulls: None, ..rows }
+        .to_array()?;
     let columns = vec![cast(&data, parts[0].data_type())?, cast(&shapes, parts[1].data_type())?];
     Ok(Arc::new(StructArray::try_new(parts.clone(), columns, array.as_struct().nulls().cloned())?))
 }

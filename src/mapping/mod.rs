@@ -31,6 +31,6 @@ pub(crate) mod view;
 
 pub use sections::{DESCRIPTOR_KEY, QUANTIZATION_KEY, STATISTICS_KEY};
 pub use stored::STORED_TENSOR;
-pub(crate) use tensor::{dense_tensor, flat_values, value_field};
 pub use tensor::{Mode, from_arrow, to_arrow};
+pub(crate) use tensor::{dense_tensor, flat_values, value_field};
 pub use tensor_type::{FIXED_SHAPE_TENSOR, TensorType};

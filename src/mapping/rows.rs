@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, FixedSizeListArray, ListArray, MutableArrayData, make_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, FixedSizeListArray, ListArray, MutableArrayData, make_array,
+};
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Int64Type};
@@ -65,7 +67,12 @@ impl TensorRows {
     }
 
     /// Rows whose values lie end to end. A null row of varying shape has no values.
-    pub fn compact(values: ArrayRef, len: usize, shapes: Shapes, nulls: Option<NullBuffer>) -> Self {
+    pub fn compact(
+        values: ArrayRef,
+        len: usize,
+        shapes: Shapes,
+        nulls: Option<NullBuffer>,
+    ) -> Self {
         let mut end = 0;
         let segment = |row| {
             let start = end;
@@ -77,7 +84,8 @@ impl TensorRows {
 
     fn of_lists(array: &ArrayRef) -> Result<Self> {
         let len = array.len();
-        let mut rows = Self::compact(Arc::clone(array), len, Shapes::Fixed(Vec::new()), array.logical_nulls());
+        let mut rows =
+            Self::compact(Arc::clone(array), len, Shapes::Fixed(Vec::new()), array.logical_nulls());
         // The sizes along each axis: one for the column, or one for each row.
         let (mut axes, mut fixed): (Vec<Vec<usize>>, _) = (Vec::new(), true);
         loop {
@@ -86,7 +94,9 @@ impl TensorRows {
                 DataType::FixedSizeList(_, size) => {
                     let size = *size as usize;
                     rows.mask_nulls_of(&level, !axes.is_empty());
-                    rows.segments.iter_mut().for_each(|segment| *segment = segment.start * size..segment.end * size);
+                    rows.segments
+                        .iter_mut()
+                        .for_each(|segment| *segment = segment.start * size..segment.end * size);
                     (level.as_fixed_size_list().values(), vec![size])
                 }
                 DataType::List(_) => {
@@ -107,11 +117,13 @@ impl TensorRows {
             rows.values = Arc::clone(child);
             axes.push(sizes);
         }
-        let size = |axis: &Vec<usize>, row: usize| axis.get(row).or(axis.first()).copied().unwrap_or(0);
+        let size =
+            |axis: &Vec<usize>, row: usize| axis.get(row).or(axis.first()).copied().unwrap_or(0);
         rows.shapes = match fixed {
             true => Shapes::Fixed(axes.concat()),
             false => {
-                let dimensions = (0..len).flat_map(|row| axes.iter().map(move |axis| size(axis, row))).collect();
+                let dimensions =
+                    (0..len).flat_map(|row| axes.iter().map(move |axis| size(axis, row))).collect();
                 Shapes::Varying { rank: axes.len(), dimensions }
             }
         };
@@ -124,9 +136,13 @@ impl TensorRows {
         let mut sizes = Vec::with_capacity(self.len());
         for row in 0..self.len() {
             let lists = self.segments[row].clone();
-            let size = if lists.is_empty() { 0 } else { offset(lists.start + 1) - offset(lists.start) };
-            if self.is_valid(row) && lists.clone().skip(1).any(|list| offset(list + 1) - offset(list) != size) {
-                return Err(invalid!("its nested lists differ in length, so it is no tensor").at_row(row as u64));
+            let size =
+                if lists.is_empty() { 0 } else { offset(lists.start + 1) - offset(lists.start) };
+            if self.is_valid(row)
+                && lists.clone().skip(1).any(|list| offset(list + 1) - offset(list) != size)
+            {
+                return Err(invalid!("its nested lists differ in length, so it is no tensor")
+                    .at_row(row as u64));
             }
             self.segments[row] = offset(lists.start)..offset(lists.end);
             sizes.push(size);
@@ -135,18 +151,30 @@ impl TensorRows {
     }
 
     fn mask_nulls_of(&mut self, level: &ArrayRef, is_inner: bool) {
-        let Some(inner) = level.logical_nulls().filter(|nulls| is_inner && nulls.null_count() > 0) else { return };
-        let whole = |row: usize| inner.slice(self.segments[row].start, self.segments[row].len()).null_count() == 0;
+        let Some(inner) = level.logical_nulls().filter(|nulls| is_inner && nulls.null_count() > 0)
+        else {
+            return;
+        };
+        let whole = |row: usize| {
+            inner.slice(self.segments[row].start, self.segments[row].len()).null_count() == 0
+        };
         let complete = NullBuffer::new(BooleanBuffer::collect_bool(self.len(), whole));
         self.nulls = NullBuffer::union(self.nulls.as_ref(), Some(&complete));
     }
 
-    fn with_shape_column(data: &ArrayRef, shapes: &ArrayRef, nulls: Option<&NullBuffer>) -> Result<Self> {
+    fn with_shape_column(
+        data: &ArrayRef,
+        shapes: &ArrayRef,
+        nulls: Option<&NullBuffer>,
+    ) -> Result<Self> {
         let mut rows = Self::of_lists(data)?;
         rows.nulls = NullBuffer::union(rows.nulls.as_ref(), nulls);
-        let shapes = shapes.as_fixed_size_list_opt().ok_or_else(|| invalid!("invalid {VARIABLE_SHAPE_TENSOR} column"))?;
+        let shapes = shapes
+            .as_fixed_size_list_opt()
+            .ok_or_else(|| invalid!("invalid {VARIABLE_SHAPE_TENSOR} column"))?;
         let sizes = cast(shapes.values(), &DataType::Int64)?;
-        let dimensions = sizes.as_primitive::<Int64Type>().values().iter().map(|&size| size as usize).collect();
+        let dimensions =
+            sizes.as_primitive::<Int64Type>().values().iter().map(|&size| size as usize).collect();
         rows.shapes = Shapes::Varying { rank: shapes.value_length() as usize, dimensions };
         rows.check_lengths()?;
         Ok(rows)
@@ -157,7 +185,10 @@ impl TensorRows {
             let (shape, found) = (self.shapes.of_row(row), self.segments[row].len());
             let expected = list_size(shape)?;
             if expected as usize != found {
-                return Err(invalid!("shape {shape:?} takes {expected} values, but it has {found}").at_row(row as u64));
+                return Err(invalid!(
+                    "shape {shape:?} takes {expected} values, but it has {found}"
+                )
+                .at_row(row as u64));
             }
         }
         Ok(())
@@ -167,7 +198,11 @@ impl TensorRows {
     pub fn reshape(self, shape: Vec<usize>) -> Result<Self> {
         let (size, fixed) = (list_size(&shape)? as usize, matches!(self.shapes, Shapes::Fixed(_)));
         let same_size = fixed && self.shapes.of_row(0).iter().product::<usize>() == size;
-        ensure!(same_size || !fixed, "rows of shape {:?} do not fit shape {shape:?}", self.shapes.of_row(0));
+        ensure!(
+            same_size || !fixed,
+            "rows of shape {:?} do not fit shape {shape:?}",
+            self.shapes.of_row(0)
+        );
         let rows = Self { shapes: Shapes::Fixed(shape), ..self };
         if !same_size {
             rows.check_lengths()?;
@@ -210,7 +245,9 @@ impl TensorRows {
             (_, first) => first.ok_or_else(|| invalid!("no row shows the shape"))?.1,
         };
         match shapes.find(|(_, shape)| *shape != first) {
-            Some((row, shape)) => Err(invalid!("its shape is {shape:?}, not {first:?}").at_row(row as u64)),
+            Some((row, shape)) => {
+                Err(invalid!("its shape is {shape:?}, not {first:?}").at_row(row as u64))
+            }
             None => Ok(first),
         }
     }
@@ -240,7 +277,9 @@ impl TensorRows {
         for (row, segment) in self.segments.iter().enumerate() {
             match self.is_valid(row) {
                 true => out.try_extend(0, segment.start, segment.end)?,
-                false if self.compact_len(row) > 0 => out.try_extend_nulls(self.compact_len(row))?,
+                false if self.compact_len(row) > 0 => {
+                    out.try_extend_nulls(self.compact_len(row))?
+                }
                 false => {}
             }
         }
@@ -261,10 +300,17 @@ impl TensorRows {
     pub fn field(&self, name: &str) -> Result<Field> {
         let element = self.values.data_type().clone();
         match &self.shapes {
-            Shapes::Fixed(shape) if !shape.is_empty() => {
-                TensorType { shape: shape.clone(), dim_names: self.dim_names.clone(), permutation: None }.field(name, element, true)
+            Shapes::Fixed(shape) if !shape.is_empty() => TensorType {
+                shape: shape.clone(),
+                dim_names: self.dim_names.clone(),
+                permutation: None,
             }
-            shapes => Ok(Field::new(name, (0..shapes.rank()).fold(element, |inner, _| DataType::List(item(inner))), true)),
+            .field(name, element, true),
+            shapes => Ok(Field::new(
+                name,
+                (0..shapes.rank()).fold(element, |inner, _| DataType::List(item(inner))),
+                true,
+            )),
         }
     }
 
@@ -278,16 +324,29 @@ impl TensorRows {
         }
         if let Shapes::Fixed(shape) = &shapes {
             let child = item(array.data_type().clone());
-            return Ok(Arc::new(FixedSizeListArray::try_new_with_length(child, list_size(shape)?, array, nulls, self.len())?));
+            return Ok(Arc::new(FixedSizeListArray::try_new_with_length(
+                child,
+                list_size(shape)?,
+                array,
+                nulls,
+                self.len(),
+            )?));
         }
         if i32::try_from(array.len()).is_err() {
             return Err(Error::BatchTooLarge);
         }
         for axis in (0..shapes.rank()).rev() {
             let lengths = (0..self.len()).map(|row| shapes.of_row(row));
-            let lengths = lengths.flat_map(|shape| std::iter::repeat_n(shape[axis], shape[..axis].iter().product()));
-            let (child, nulls) = (item(array.data_type().clone()), nulls.clone().filter(|_| axis == 0));
-            array = Arc::new(ListArray::try_new(child, OffsetBuffer::from_lengths(lengths), array, nulls)?);
+            let lengths = lengths
+                .flat_map(|shape| std::iter::repeat_n(shape[axis], shape[..axis].iter().product()));
+            let (child, nulls) =
+                (item(array.data_type().clone()), nulls.clone().filter(|_| axis == 0));
+            array = Arc::new(ListArray::try_new(
+                child,
+                OffsetBuffer::from_lengths(lengths),
+                array,
+                nulls,
+            )?);
         }
         Ok(array)
     }

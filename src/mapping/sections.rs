@@ -22,8 +22,14 @@ pub(crate) const SECTION_KEYS: [&str; 3] = [DESCRIPTOR_KEY, QUANTIZATION_KEY, ST
 /// The sections of a descriptor by metadata key. They describe where values came from, and are
 /// never applied to them.
 pub(crate) fn to_json(descriptor: &TensorDescriptor) -> Map<String, Value> {
-    let sections = [json!(descriptor), json!(descriptor.quantization()), json!(descriptor.statistics())];
-    SECTION_KEYS.map(String::from).into_iter().zip(sections).filter(|(_, json)| !json.is_null()).collect()
+    let sections =
+        [json!(descriptor), json!(descriptor.quantization()), json!(descriptor.statistics())];
+    SECTION_KEYS
+        .map(String::from)
+        .into_iter()
+        .zip(sections)
+        .filter(|(_, json)| !json.is_null())
+        .collect()
 }
 
 pub(crate) fn to_metadata(descriptor: &TensorDescriptor) -> impl Iterator<Item = (String, String)> {
@@ -33,7 +39,9 @@ pub(crate) fn to_metadata(descriptor: &TensorDescriptor) -> impl Iterator<Item =
 /// A type's name, with `[]` after that of an array's items.
 pub(crate) fn kv_type(value: &KvValue) -> String {
     match value {
-        KvValue::Array { item_tag, .. } => format!("{}[]", KvValue::TYPE_NAMES[usize::from(*item_tag) - 1]),
+        KvValue::Array { item_tag, .. } => {
+            format!("{}[]", KvValue::TYPE_NAMES[usize::from(*item_tag) - 1])
+        }
         _ => KvValue::TYPE_NAMES[usize::from(value.tag()) - 1].to_owned(),
     }
 }
@@ -70,14 +78,18 @@ pub(crate) fn kv_text(value: &KvValue) -> String {
 
 /// `{"key": {"type": …, "value": …}, …}`
 pub(crate) fn kv_to_json(entries: &[(String, KvValue)]) -> String {
-    let entry = |(key, value): &(String, KvValue)| (key.clone(), json!({"type": kv_type(value), "value": kv_value(value)}));
+    let entry = |(key, value): &(String, KvValue)| {
+        (key.clone(), json!({"type": kv_type(value), "value": kv_value(value)}))
+    };
     Value::Object(entries.iter().map(entry).collect()).to_string()
 }
 
 pub(crate) fn kv_from_json(json: &str) -> Result<KvSection> {
     let entry = |(key, entry): (String, Value)| {
         let value = entry["type"].as_str().and_then(|name| parse_kv_value(name, &entry["value"]));
-        value.map(|value| (key.clone(), value)).ok_or_else(|| invalid!("invalid entry `{key}` in {KV_KEY}"))
+        value
+            .map(|value| (key.clone(), value))
+            .ok_or_else(|| invalid!("invalid entry `{key}` in {KV_KEY}"))
     };
     serde_json::from_str::<Map<String, Value>>(json)?.into_iter().map(entry).collect()
 }
@@ -92,7 +104,8 @@ fn parse_kv_value(type_name: &str, json: &Value) -> Option<KvValue> {
         "bytes" => KvValue::Bytes(hex::decode(json.as_str()?).ok()?),
         array => {
             let item_type = array.strip_suffix("[]")?;
-            let item_tag = KvValue::TYPE_NAMES[..6].iter().position(|name| *name == item_type)? as u8 + 1;
+            let item_tag =
+                KvValue::TYPE_NAMES[..6].iter().position(|name| *name == item_type)? as u8 + 1;
             let items = json.as_array()?.iter().map(|item| parse_kv_value(item_type, item));
             KvValue::Array { item_tag, items: items.collect::<Option<_>>()? }
         }

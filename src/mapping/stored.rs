@@ -2,7 +2,10 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryBuilder, BinaryViewArray, ListArray, ListBuilder, StringBuilder, StructArray, make_view};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryBuilder, BinaryViewArray, ListArray, ListBuilder,
+    StringBuilder, StructArray, make_view,
+};
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, Field, Fields};
 use hry_core::Tensor;
@@ -70,9 +73,18 @@ pub(crate) fn to_array_in_pieces(tensors: &[Option<Named>], piece: usize) -> Res
         counts.push(views.len() - before);
     }
     let pieces = Arc::new(BinaryViewArray::try_new(views.into(), blocks, None)?);
-    let buffers = ListArray::try_new(item(DataType::BinaryView), OffsetBuffer::from_lengths(counts), pieces, None)?;
-    let columns: Vec<ArrayRef> =
-        vec![Arc::new(names.finish()), Arc::new(descriptors.finish()), Arc::new(members.finish()), Arc::new(buffers)];
+    let buffers = ListArray::try_new(
+        item(DataType::BinaryView),
+        OffsetBuffer::from_lengths(counts),
+        pieces,
+        None,
+    )?;
+    let columns: Vec<ArrayRef> = vec![
+        Arc::new(names.finish()),
+        Arc::new(descriptors.finish()),
+        Arc::new(members.finish()),
+        Arc::new(buffers),
+    ];
     let nulls = NullBuffer::from_iter(tensors.iter().map(Option::is_some));
     Ok(Arc::new(StructArray::try_new(FIELDS.clone(), columns, Some(nulls))?))
 }
@@ -87,15 +99,22 @@ pub(crate) fn from_array(array: &dyn Array) -> Result<Vec<Option<Named>>> {
     let columns = array.as_struct().columns();
     let row = |row: usize| {
         let name = columns[0].as_string::<i32>().value(row).to_owned();
-        let (members, pieces) = (columns[2].as_list::<i32>().value(row), columns[3].as_list::<i32>().value(row));
+        let (members, pieces) =
+            (columns[2].as_list::<i32>().value(row), columns[3].as_list::<i32>().value(row));
         let descriptors = [columns[1].as_binary::<i32>().value(row)].into_iter();
-        let tensor = assemble(descriptors.chain(members.as_binary::<i32>().iter().flatten()), pieces.as_binary_view());
+        let tensor = assemble(
+            descriptors.chain(members.as_binary::<i32>().iter().flatten()),
+            pieces.as_binary_view(),
+        );
         Ok(Named { tensor: tensor.in_tensor(&name)?, name })
     };
     (0..array.len()).map(|index| array.is_valid(index).then(|| row(index)).transpose()).collect()
 }
 
-fn assemble<'a>(descriptors: impl Iterator<Item = &'a [u8]>, pieces: &BinaryViewArray) -> Result<Tensor<Buffer>> {
+fn assemble<'a>(
+    descriptors: impl Iterator<Item = &'a [u8]>,
+    pieces: &BinaryViewArray,
+) -> Result<Tensor<Buffer>> {
     let mismatch = || hry_core::Error::Invalid("its buffers do not match its descriptor".into());
     let mut remaining = 0..pieces.len();
     let mut next_buffer = |size: u64| {
@@ -103,12 +122,15 @@ fn assemble<'a>(descriptors: impl Iterator<Item = &'a [u8]>, pieces: &BinaryView
         while length < size {
             length += pieces.value(remaining.next().ok_or_else(mismatch)?).len() as u64;
         }
-        let view = (remaining.start == first + 1).then(|| arrow::array::ByteView::from(pieces.views()[first]));
+        let view = (remaining.start == first + 1)
+            .then(|| arrow::array::ByteView::from(pieces.views()[first]));
         Ok(match view.filter(|view| view.length > arrow::array::MAX_INLINE_VIEW_LEN) {
-            Some(view) => pieces.data_buffers()[view.buffer_index as usize].slice_with_length(view.offset as usize, view.length as usize),
+            Some(view) => pieces.data_buffers()[view.buffer_index as usize]
+                .slice_with_length(view.offset as usize, view.length as usize),
             None => {
                 let mut joined = arrow::buffer::MutableBuffer::new(length as usize);
-                (first..remaining.start).for_each(|piece| joined.extend_from_slice(pieces.value(piece)));
+                (first..remaining.start)
+                    .for_each(|piece| joined.extend_from_slice(pieces.value(piece)));
                 joined.into()
             }
         })
@@ -120,5 +142,7 @@ fn assemble<'a>(descriptors: impl Iterator<Item = &'a [u8]>, pieces: &BinaryView
         Ok((descriptor, buffers))
     });
     let tensor = Tensor::from_nodes(&mut nodes)?.filter(|_| nodes.next().is_none());
-    tensor.filter(|_| remaining.is_empty()).ok_or_else(|| invalid!("it has more members or buffers than it declares"))
+    tensor
+        .filter(|_| remaining.is_empty())
+        .ok_or_else(|| invalid!("it has more members or buffers than it declares"))
 }

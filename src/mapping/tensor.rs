@@ -12,11 +12,11 @@ use hry_core::values::{Decoder, ValueType, value_form};
 use hry_core::{ElementType, Shape, Tensor};
 
 use super::rows::TensorRows;
+use super::sections;
 use super::stored::{self, Named};
 use super::tensor_type::{TensorType, permute};
 use super::values::{self, Numbers};
 use super::view::row_major_strides;
-use super::sections;
 use crate::Result;
 use crate::error::{Context, ensure, invalid};
 
@@ -36,7 +36,8 @@ pub enum Mode {
 /// The field of a tensor's values. A scalar is a column of one row.
 pub(crate) fn value_field(name: &str, descriptor: &TensorDescriptor) -> Result<Field> {
     let (value_type, shape) = value_form(descriptor)?;
-    let row: Vec<usize> = shape.iter().skip(descriptor.shape().rank().min(1)).map(|&size| size as usize).collect();
+    let row: Vec<usize> =
+        shape.iter().skip(descriptor.shape().rank().min(1)).map(|&size| size as usize).collect();
     match row.is_empty() {
         true => Ok(Field::new(name, values::data_type(value_type), false)),
         false => TensorType::new(row).field(name, values::data_type(value_type), false),
@@ -64,9 +65,16 @@ pub fn to_arrow(name: &str, tensor: &Tensor<Buffer>, mode: Mode) -> Result<(Fiel
 }
 
 /// All values of a tensor in row-major order.
-pub(crate) fn flat_values(tensor: &Tensor<Buffer>, decoder: &Decoder, range: std::ops::Range<u64>) -> Numbers {
+pub(crate) fn flat_values(
+    tensor: &Tensor<Buffer>,
+    decoder: &Decoder,
+    range: std::ops::Range<u64>,
+) -> Numbers {
     match decoder.verbatim_range(range.clone()) {
-        Some(bytes) => Numbers::new(decoder.value_type(), tensor.buffers()[0].slice_with_length(bytes.start, bytes.len())),
+        Some(bytes) => Numbers::new(
+            decoder.value_type(),
+            tensor.buffers()[0].slice_with_length(bytes.start, bytes.len()),
+        ),
         None => decoder.decode(range).into(),
     }
 }
@@ -77,9 +85,13 @@ fn value_array(name: &str, tensor: &Tensor<Buffer>) -> Result<(Field, ArrayRef)>
     let flat = flat_values(tensor, &decoder, 0..decoder.len()).into_array(None)?;
     let rows = tensor.descriptor().shape().first().map_or(1, |&rows| rows as usize);
     let array: ArrayRef = match field.data_type() {
-        DataType::FixedSizeList(child, size) => {
-            Arc::new(FixedSizeListArray::try_new_with_length(Arc::clone(child), *size, flat, None, rows)?)
-        }
+        DataType::FixedSizeList(child, size) => Arc::new(FixedSizeListArray::try_new_with_length(
+            Arc::clone(child),
+            *size,
+            flat,
+            None,
+            rows,
+        )?),
         _ => flat,
     };
     Ok((field, array))
@@ -91,10 +103,12 @@ fn stored_order(descriptor: &TensorDescriptor) -> Option<Vec<usize>> {
     let mut order: Vec<usize> = (0..strides.len()).collect();
     order[1..].sort_by_key(|&axis| std::cmp::Reverse(strides[axis]));
     descriptor.shape().elements().ok()?;
-    let shape: Vec<usize> = permute(descriptor.shape(), &order).into_iter().map(|size| size as usize).collect();
-    let dense = order.iter().zip(row_major_strides(&shape)).all(|(&axis, stride)| {
-        descriptor.shape()[axis] == 1 || strides[axis] == stride as i64
-    });
+    let shape: Vec<usize> =
+        permute(descriptor.shape(), &order).into_iter().map(|size| size as usize).collect();
+    let dense = order
+        .iter()
+        .zip(row_major_strides(&shape))
+        .all(|(&axis, stride)| descriptor.shape()[axis] == 1 || strides[axis] == stride as i64);
     let plain = descriptor.quantization().is_none() && !descriptor.element_type().is_complex();
     (dense && plain && !order.is_sorted()).then_some(order)
 }
@@ -103,11 +117,18 @@ fn permuted(name: &str, tensor: &Tensor<Buffer>, order: &[usize]) -> Result<(Fie
     let descriptor = tensor.descriptor();
     let bytes = tensor.buffers()[0].slice(descriptor.byte_offset() as usize);
     let shape = Shape::new(permute(descriptor.shape(), order))?;
-    let as_stored = TensorDescriptor::host(descriptor.element_type(), shape, LayoutDescriptor::RowMajor, &[bytes.len() as u64], None)?;
+    let as_stored = TensorDescriptor::host(
+        descriptor.element_type(),
+        shape,
+        LayoutDescriptor::RowMajor,
+        &[bytes.len() as u64],
+        None,
+    )?;
     let (field, array) = value_array(name, &Tensor::new(as_stored, vec![bytes])?)?;
     let mut inverse: Vec<usize> = (0..order.len() - 1).collect();
     inverse.sort_by_key(|&stored| order[stored + 1]);
-    let tensor_type = TensorType { permutation: Some(inverse), ..TensorType::of(&field)?.unwrap_or_default() };
+    let tensor_type =
+        TensorType { permutation: Some(inverse), ..TensorType::of(&field)?.unwrap_or_default() };
     Ok((tensor_type.label(field)?, array))
 }
 
@@ -119,7 +140,9 @@ pub fn from_arrow(field: &Field, array: &ArrayRef) -> Result<Tensor<Buffer>> {
     let map = || {
         if stored::is_stored(array.data_type()) {
             let row = <[_; 1]>::try_from(stored::from_array(array)?).ok().and_then(|[row]| row);
-            return row.map(|row| row.tensor).ok_or_else(|| invalid!("expected exactly one stored tensor"));
+            return row
+                .map(|row| row.tensor)
+                .ok_or_else(|| invalid!("expected exactly one stored tensor"));
         }
         let rows = TensorRows::new(field, array)?.masking_null_elements();
         ensure!(rows.null_count() == 0, "a tensor cannot hold nulls");
@@ -128,10 +151,19 @@ pub fn from_arrow(field: &Field, array: &ArrayRef) -> Result<Tensor<Buffer>> {
         let tensor_type = TensorType::of(field)?.unwrap_or_default();
         let Some(axes) = tensor_type.effective_permutation() else { return Ok(tensor) };
         let order: Vec<usize> = [0].into_iter().chain(axes.iter().map(|axis| axis + 1)).collect();
-        let strides = permute(&row_major_strides(&shape), &order).into_iter().map(|stride| stride as i64).collect();
+        let strides = permute(&row_major_strides(&shape), &order)
+            .into_iter()
+            .map(|stride| stride as i64)
+            .collect();
         let (stored, layout) = (tensor.descriptor(), LayoutDescriptor::Strided { strides });
         let shape = Shape::new(permute(stored.shape(), &order))?;
-        let descriptor = TensorDescriptor::host(stored.element_type(), shape, layout, &[stored.byte_size()], None)?;
+        let descriptor = TensorDescriptor::host(
+            stored.element_type(),
+            shape,
+            layout,
+            &[stored.byte_size()],
+            None,
+        )?;
         Ok(Tensor::new(descriptor, tensor.buffers().to_vec())?)
     };
     map().in_column(field.name())

@@ -43,9 +43,13 @@ impl TensorType {
         else {
             return Ok(None);
         };
-        let this: Self = serde_json::from_str(json).map_err(|error| invalid!("invalid tensor metadata: {error}"))?;
+        let this: Self = serde_json::from_str(json)
+            .map_err(|error| invalid!("invalid tensor metadata: {error}"))?;
         let shape = &this.shape;
-        ensure!(list_size(shape)? == size, "tensor shape {shape:?} does not fit rows of {size} values");
+        ensure!(
+            list_size(shape)? == size,
+            "tensor shape {shape:?} does not fit rows of {size} values"
+        );
         this.check_rank(shape.len())?;
         Ok(Some(this))
     }
@@ -95,7 +99,11 @@ pub(crate) fn item(element: DataType) -> FieldRef {
 pub(crate) fn list_child(data_type: &DataType) -> Option<&FieldRef> {
     use DataType::*;
     match data_type {
-        List(child) | LargeList(child) | FixedSizeList(child, _) | ListView(child) | LargeListView(child) => Some(child),
+        List(child)
+        | LargeList(child)
+        | FixedSizeList(child, _)
+        | ListView(child)
+        | LargeListView(child) => Some(child),
         _ => None,
     }
 }
@@ -106,7 +114,10 @@ pub(crate) fn leaf_type(data_type: &DataType) -> &DataType {
 }
 
 /// `data_type` with each of its direct children replaced.
-pub(crate) fn map_children(data_type: &DataType, mut change: impl FnMut(&FieldRef) -> FieldRef) -> DataType {
+pub(crate) fn map_children(
+    data_type: &DataType,
+    mut change: impl FnMut(&FieldRef) -> FieldRef,
+) -> DataType {
     use DataType::*;
     match data_type {
         List(child) => List(change(child)),
@@ -125,8 +136,11 @@ pub(crate) fn retyped(field: &Field, data_type: DataType) -> FieldRef {
 }
 
 pub(crate) fn list_size(shape: &[usize]) -> Result<i32> {
-    let product = shape.iter().try_fold(1i32, |product, &size| product.checked_mul(size.max(1).try_into().ok()?));
-    let product = product.ok_or_else(|| invalid!("a row of shape {shape:?} has more values than Arrow can hold"))?;
+    let product = shape
+        .iter()
+        .try_fold(1i32, |product, &size| product.checked_mul(size.max(1).try_into().ok()?));
+    let product = product
+        .ok_or_else(|| invalid!("a row of shape {shape:?} has more values than Arrow can hold"))?;
     Ok(if shape.contains(&0) { 0 } else { product })
 }
 
@@ -147,12 +161,15 @@ pub(crate) fn declared_shape(field: &Field) -> Result<Option<Vec<usize>>> {
         Some(name) if name.starts_with("datasets.features.features.Array") => {
             serde_json::from_str::<(Vec<usize>, String)>(json).ok().map(|(shape, _)| shape)
         }
-        Some("ray.data.arrow_tensor" | "ray.data.arrow_tensor_v2") => serde_json::from_str(json).ok(),
+        Some("ray.data.arrow_tensor" | "ray.data.arrow_tensor_v2") => {
+            serde_json::from_str(json).ok()
+        }
         _ => TensorType::of(field)?.map(|tensor| tensor.shape),
     })
 }
 
 /// Whether `field` claims to be a tensor but has lost its shape, as a union of two shapes does.
 pub(crate) fn has_lost_shape(field: &Field) -> bool {
-    field.extension_type_name() == Some(FIXED_SHAPE_TENSOR) && !matches!(TensorType::of(field), Ok(Some(_)))
+    field.extension_type_name() == Some(FIXED_SHAPE_TENSOR)
+        && !matches!(TensorType::of(field), Ok(Some(_)))
 }

@@ -51,14 +51,21 @@ impl Numbers {
     /// `bytes` is copied if it is not aligned.
     pub fn new(value_type: ValueType, bytes: Buffer) -> Self {
         let aligned = Values::new(value_type, &bytes).is_some();
-        Self { value_type, bytes: if aligned { bytes } else { Buffer::from_slice_ref(bytes.as_slice()) } }
+        Self {
+            value_type,
+            bytes: if aligned { bytes } else { Buffer::from_slice_ref(bytes.as_slice()) },
+        }
     }
 
     pub fn of(array: &dyn Array) -> Result<Self> {
         let found = array.data_type();
-        let value_type = value_type(found).ok_or_else(|| invalid!("expected numbers, found {found}"))?;
+        let value_type =
+            value_type(found).ok_or_else(|| invalid!("expected numbers, found {found}"))?;
         Ok(match array.as_boolean_opt() {
-            Some(flags) => Self::new(value_type, flags.values().iter().map(u8::from).collect::<Vec<_>>().into()),
+            Some(flags) => Self::new(
+                value_type,
+                flags.values().iter().map(u8::from).collect::<Vec<_>>().into(),
+            ),
             None => Self::new(value_type, value_bytes(array, value_type.width())),
         })
     }
@@ -80,11 +87,19 @@ impl Numbers {
 impl From<ValueBuffer> for Numbers {
     fn from(values: ValueBuffer) -> Self {
         let (value_type, length) = (values.values().value_type(), values.as_ref().len());
-        Self { value_type, bytes: Buffer::from_vec(values.into_words()).slice_with_length(0, length) }
+        Self {
+            value_type,
+            bytes: Buffer::from_vec(values.into_words()).slice_with_length(0, length),
+        }
     }
 }
 
-pub(crate) fn fixed_width_array(data_type: DataType, len: usize, bytes: Buffer, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+pub(crate) fn fixed_width_array(
+    data_type: DataType,
+    len: usize,
+    bytes: Buffer,
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef> {
     let data = ArrayData::builder(data_type).len(len).add_buffer(bytes).nulls(nulls);
     Ok(make_array(data.align_buffers(true).build()?))
 }

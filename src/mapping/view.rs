@@ -33,7 +33,9 @@ impl View {
         }
         let mut offsets = vec![self.start];
         for (&size, &stride) in self.shape.iter().zip(&self.strides).take(outer) {
-            let along = |base: usize| (0..size as isize).map(move |index| base.wrapping_add_signed(index * stride));
+            let along = |base: usize| {
+                (0..size as isize).map(move |index| base.wrapping_add_signed(index * stride))
+            };
             offsets = offsets.into_iter().flat_map(along).collect();
         }
         (offsets, run)
@@ -90,7 +92,13 @@ impl TensorRows {
         if axes.is_sorted() {
             return Ok(self.clone());
         }
-        let view = |shape: &[usize]| Ok(View { start: 0, shape: permute(shape, axes), strides: permute(&row_major_strides(shape), axes) });
+        let view = |shape: &[usize]| {
+            Ok(View {
+                start: 0,
+                shape: permute(shape, axes),
+                strides: permute(&row_major_strides(shape), axes),
+            })
+        };
         let dim_names = self.dim_names.as_ref().map(|names| permute(names, axes));
         Ok(Self { dim_names, ..self.select(axes.len(), view)? })
     }
@@ -104,7 +112,9 @@ fn gather(values: &ArrayRef, groups: &[Group]) -> Result<ArrayRef> {
         Some(4) => copy::<4>,
         Some(8) => copy::<8>,
         _ => {
-            let rows = groups.iter().flat_map(|group| group.starts.iter().map(move |start| (group, *start)));
+            let rows = groups
+                .iter()
+                .flat_map(|group| group.starts.iter().map(move |start| (group, *start)));
             let indices = rows.flat_map(|(group, start)| {
                 let elements = group.offsets.iter().flat_map(|&offset| offset..offset + group.run);
                 elements.map(move |element| Some((start? + element) as u64))
@@ -126,7 +136,10 @@ fn copy<const WIDTH: usize>(values: &ArrayRef, groups: &[Group], len: usize) -> 
             let Some(row) = start.map(|start| &source[start..]) else { continue };
             match run {
                 1 => out.iter_mut().zip(offsets).for_each(|(out, &offset)| *out = row[offset]),
-                _ => out.chunks_exact_mut(*run).zip(offsets).for_each(|(out, &at)| out.copy_from_slice(&row[at..at + run])),
+                _ => out
+                    .chunks_exact_mut(*run)
+                    .zip(offsets)
+                    .for_each(|(out, &at)| out.copy_from_slice(&row[at..at + run])),
             }
         }
     }

@@ -29,7 +29,10 @@ fn retry() -> RetryConfig {
     RetryConfig { max_retries: 6, retry_timeout: Duration::from_secs(60), ..RetryConfig::default() }
 }
 
-pub(super) fn build(base: &Url, options: &BTreeMap<String, String>) -> Result<Arc<dyn ObjectStore>> {
+pub(super) fn build(
+    base: &Url,
+    options: &BTreeMap<String, String>,
+) -> Result<Arc<dyn ObjectStore>> {
     macro_rules! configured {
         ($builder:expr) => {{
             let mut builder = $builder.with_url(base.as_str()).with_retry(retry());
@@ -42,31 +45,42 @@ pub(super) fn build(base: &Url, options: &BTreeMap<String, String>) -> Result<Ar
     Ok(match base.scheme() {
         "s3" | "s3a" => Arc::new(complete_s3(configured!(AmazonS3Builder::from_env()))?.build()?),
         "gs" => Arc::new(configured!(GoogleCloudStorageBuilder::from_env()).build()?),
-        "az" | "abfs" | "abfss" => Arc::new(configured!(MicrosoftAzureBuilder::from_env()).build()?),
+        "az" | "abfs" | "abfss" => {
+            Arc::new(configured!(MicrosoftAzureBuilder::from_env()).build()?)
+        }
         "http" | "https" => {
-            let builder = HttpBuilder::new().with_client_options(ClientOptions::new().with_allow_http(true));
+            let builder =
+                HttpBuilder::new().with_client_options(ClientOptions::new().with_allow_http(true));
             Arc::new(configured!(builder).build()?)
         }
-        scheme => return Err(invalid!("unknown URL scheme `{scheme}`; use s3, gs, az, https or a path")),
+        scheme => {
+            return Err(invalid!("unknown URL scheme `{scheme}`; use s3, gs, az, https or a path"));
+        }
     })
 }
 
 /// Adds what `object_store` does not look for: profiles, SSO, roles and their endpoint and region.
 fn complete_s3(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
     let region = builder.get_config_value(&Key::Region);
-    let anonymous = builder.get_config_value(&Key::SkipSignature).is_some_and(|value| value == "true");
+    let anonymous =
+        builder.get_config_value(&Key::SkipSignature).is_some_and(|value| value == "true");
     let needs_credentials = !anonymous && builder.get_config_value(&Key::AccessKeyId).is_none();
-    let mut endpoint = builder.get_config_value(&Key::S3Endpoint).or(builder.get_config_value(&Key::Endpoint));
+    let mut endpoint =
+        builder.get_config_value(&Key::S3Endpoint).or(builder.get_config_value(&Key::Endpoint));
     if needs_credentials {
         // The default region chain would ask the instance metadata service.
         let region = RegionProviderChain::first_try(region.map(aws_config::Region::new))
             .or_else(ProfileFileRegionProvider::new())
             .or_else("us-east-1");
-        let http = aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring));
+        let http =
+            aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring));
         let loader = aws_config::from_env().http_client(http.build_https()).region(region);
         let config = block_on(async { Ok(loader.load().await) })?;
-        let source = config.credentials_provider().ok_or_else(|| invalid!("no AWS credentials were found"))?;
-        builder = builder.with_credentials(Arc::new(AwsChain { source, current: Default::default() }));
+        let source = config
+            .credentials_provider()
+            .ok_or_else(|| invalid!("no AWS credentials were found"))?;
+        builder =
+            builder.with_credentials(Arc::new(AwsChain { source, current: Default::default() }));
         if let Some(region) = config.region() {
             builder = builder.with_region(region.as_ref());
         }
@@ -93,7 +107,8 @@ impl CredentialProvider for AwsChain {
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
         let mut current = self.current.lock().await;
-        let fresh = |held: &Credentials| held.expiry().is_none_or(|at| at > SystemTime::now() + RENEWAL);
+        let fresh =
+            |held: &Credentials| held.expiry().is_none_or(|at| at > SystemTime::now() + RENEWAL);
         let credentials = match current.take().filter(fresh) {
             Some(credentials) => credentials,
             None => self.source.provide_credentials().await.map_err(|error| {

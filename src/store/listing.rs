@@ -19,7 +19,8 @@ pub(crate) struct Listing {
 
 /// Other tools keep their bookkeeping under such names. A partition's key may start with anything.
 pub(super) fn is_visible(name: &str) -> bool {
-    !name.starts_with(['.', '_']) || (name.contains('=') && !name.ends_with(".crc") && !name.ends_with(super::staged::SUFFIX))
+    !name.starts_with(['.', '_'])
+        || (name.contains('=') && !name.ends_with(".crc") && !name.ends_with(super::staged::SUFFIX))
 }
 
 impl Storage {
@@ -31,13 +32,17 @@ impl Storage {
         }
         let mut files = pending::committed(&location, || location.list(usize::MAX, is_visible))?;
         if let Some(wildcard) = path.find(['*', '?', '[']).filter(|_| files.is_empty()) {
-            let (fixed, pattern) = path.split_at(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
-            let root = if fixed.is_empty() { Location::working_directory() } else { self.locate(fixed)? };
-            let pattern = Pattern::new(pattern.trim_end_matches('/')).map_err(|error| invalid!("{error}")).in_file(path)?;
+            let (fixed, pattern) =
+                path.split_at(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
+            let root =
+                if fixed.is_empty() { Location::working_directory() } else { self.locate(fixed)? };
+            let pattern = Pattern::new(pattern.trim_end_matches('/'))
+                .map_err(|error| invalid!("{error}"))
+                .in_file(path)?;
             files = pending::committed(&root, || matching(&root, &pattern))?;
         }
         if files.is_empty() {
-            return Err(if location.is_directory() { invalid!("the directory holds no files") } else { Error::NotFound })
+            return Err(if location.is_directory() { Error::NoFiles } else { Error::NotFound })
                 .in_file(path);
         }
         files.sort_by(|(a, _), (b, _)| natord::compare(a, b).then_with(|| a.cmp(b)));
@@ -50,7 +55,8 @@ fn matching(root: &Location, pattern: &Pattern) -> Result<Vec<(String, Arc<Objec
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
     // A pattern that ends in an extension names files, so nothing deeper need be listed.
     let text = pattern.as_str();
-    let names_files = !text.contains("**") && text.rsplit('/').next().is_some_and(|last| last.contains('.'));
+    let names_files =
+        !text.contains("**") && text.rsplit('/').next().is_some_and(|last| last.contains('.'));
     let depth = if names_files { text.split('/').count() } else { usize::MAX };
     let mut files = root.list(depth, is_visible)?;
     files.retain(|(relative, _)| {

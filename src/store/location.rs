@@ -53,9 +53,10 @@ impl Version {
     /// Whether `file` holds this version's bytes. Being renamed or unlinked does not change them.
     pub fn describes(&self, file: &File) -> Result<bool> {
         Ok(match (self, Self::local(&file.metadata()?)) {
-            (Self::Local { file, size, times }, Self::Local { file: now, size: length, times: at }) => {
-                (*file, *size, &times[..2]) == (now, length, &at[..2])
-            }
+            (
+                Self::Local { file, size, times },
+                Self::Local { file: now, size: length, times: at },
+            ) => (*file, *size, &times[..2]) == (now, length, &at[..2]),
             _ => false,
         })
     }
@@ -73,12 +74,25 @@ pub(crate) struct Object {
 
 impl Object {
     fn local(location: Location, metadata: &Metadata) -> Arc<Self> {
-        Arc::new(Self { location, size: metadata.len(), version: Version::local(metadata), mapping: OnceLock::new() })
+        Arc::new(Self {
+            location,
+            size: metadata.len(),
+            version: Version::local(metadata),
+            mapping: OnceLock::new(),
+        })
     }
 
-    fn remote(location: Location, ObjectMeta { size, e_tag, last_modified, .. }: ObjectMeta) -> Arc<Self> {
+    fn remote(
+        location: Location,
+        ObjectMeta { size, e_tag, last_modified, .. }: ObjectMeta,
+    ) -> Arc<Self> {
         let modified = if e_tag.is_some() { 0 } else { last_modified.timestamp() };
-        Arc::new(Self { location, size, version: Version::Remote { e_tag, size, modified }, mapping: OnceLock::new() })
+        Arc::new(Self {
+            location,
+            size,
+            version: Version::Remote { e_tag, size, modified },
+            mapping: OnceLock::new(),
+        })
     }
 
     /// An unlinked file that stands in for `name`.
@@ -103,16 +117,27 @@ impl Storage {
             let Some((scheme, rest)) = text.split_once("://") else {
                 return Ok(if text == PIPE { Place::Pipe } else { Place::Local(text.into()) });
             };
-            let url = |text: &str| Url::parse(text).map_err(|error| invalid!("invalid URL: {error}"));
+            let url =
+                |text: &str| Url::parse(text).map_err(|error| invalid!("invalid URL: {error}"));
             if scheme == "file" {
-                return url(text)?.to_file_path().map(Place::Local).map_err(|()| invalid!("invalid file URL"));
+                return url(text)?
+                    .to_file_path()
+                    .map(Place::Local)
+                    .map_err(|()| invalid!("invalid file URL"));
             }
             let (host, key) = rest.split_once('/').unwrap_or((rest, ""));
             ensure!(!host.is_empty(), "the URL names no bucket");
             // Keys of object stores are taken literally, as their own tools take them.
-            let path = if scheme.starts_with("http") { Path::from_url_path(key) } else { Path::parse(key) };
+            let path = if scheme.starts_with("http") {
+                Path::from_url_path(key)
+            } else {
+                Path::parse(key)
+            };
             let path = path.map_err(object_store::Error::from)?;
-            Ok(Place::Remote(Remote { store: self.client(&url(&format!("{scheme}://{host}"))?)?, path }))
+            Ok(Place::Remote(Remote {
+                store: self.client(&url(&format!("{scheme}://{host}"))?)?,
+                path,
+            }))
         };
         let place: Result<Place> = place();
         Ok(Location { name: text.to_owned(), place: place.in_file(text)? })
@@ -120,10 +145,13 @@ impl Storage {
 
     /// The file at `location`. A pipe is read to its end, once.
     pub(crate) fn file(&self, location: &Location) -> Result<Option<Arc<Object>>> {
-        let is_pipe = |path: &PathBuf| fs::metadata(path).is_ok_and(|kind| !kind.is_file() && !kind.is_dir());
+        let is_pipe =
+            |path: &PathBuf| fs::metadata(path).is_ok_and(|kind| !kind.is_file() && !kind.is_dir());
         let mut pipes = self.pipes.lock();
         let mut input: Box<dyn io::Read> = match &location.place {
-            _ if pipes.contains_key(&location.name) => return Ok(pipes.get(&location.name).cloned()),
+            _ if pipes.contains_key(&location.name) => {
+                return Ok(pipes.get(&location.name).cloned());
+            }
             Place::Pipe => Box::new(io::stdin()),
             Place::Local(path) if is_pipe(path) => Box::new(File::open(path).in_file(location)?),
             _ => {
@@ -180,7 +208,8 @@ impl Location {
         let place = match &self.place {
             Place::Local(path) => Place::Local(path.join(relative)),
             Place::Remote(Remote { store, path }) => {
-                let path = Path::parse(format!("{path}/{relative}")).map_err(object_store::Error::from)?;
+                let path =
+                    Path::parse(format!("{path}/{relative}")).map_err(object_store::Error::from)?;
                 Place::Remote(Remote { store: Arc::clone(store), path })
             }
             _ => return Err(invalid!("{self} is not a directory")),
@@ -194,12 +223,13 @@ impl Location {
         let trimmed = self.name.trim_end_matches('/');
         let name = trimmed[..trimmed.rfind('/').map_or(0, |slash| slash + 1)].to_owned();
         let place = match &self.place {
-            Place::Local(path) => {
-                Place::Local(path.parent().filter(|parent| *parent != "").unwrap_or(".".as_ref()).to_owned())
-            }
-            Place::Remote(Remote { store, path }) => {
-                Place::Remote(Remote { store: Arc::clone(store), path: path.parent().unwrap_or_default() })
-            }
+            Place::Local(path) => Place::Local(
+                path.parent().filter(|parent| *parent != "").unwrap_or(".".as_ref()).to_owned(),
+            ),
+            Place::Remote(Remote { store, path }) => Place::Remote(Remote {
+                store: Arc::clone(store),
+                path: path.parent().unwrap_or_default(),
+            }),
             other => other.clone(),
         };
         Self { name, place }
@@ -211,8 +241,11 @@ impl Location {
             Place::Local(path) => fs::metadata(path)
                 .map(|metadata| metadata.is_file().then(|| Object::local(self.clone(), &metadata)))
                 .map_err(Error::from),
-            Place::Remote(Remote { store, path }) if !self.name.ends_with('/') && !path.as_ref().is_empty() => {
-                block_on(async move { Ok(store.head(&path).await?) }).map(|meta| Some(Object::remote(self.clone(), meta)))
+            Place::Remote(Remote { store, path })
+                if !self.name.ends_with('/') && !path.as_ref().is_empty() =>
+            {
+                block_on(async move { Ok(store.head(&path).await?) })
+                    .map(|meta| Some(Object::remote(self.clone(), meta)))
             }
             _ => Ok(None),
         };
@@ -224,30 +257,58 @@ impl Location {
 
     /// The files down to `depth` levels below, with their relative paths, in no order. `enter` says
     /// which names, of files and directories alike, are of interest.
-    pub fn list(&self, depth: usize, enter: impl Fn(&str) -> bool) -> Result<Vec<(String, Arc<Object>)>> {
+    pub fn list(
+        &self,
+        depth: usize,
+        enter: impl Fn(&str) -> bool,
+    ) -> Result<Vec<(String, Arc<Object>)>> {
         let mut found = Vec::new();
         match self.place.clone() {
             Place::Local(root) if root.is_dir() => {
-                let walk = walkdir::WalkDir::new(&root).follow_links(true).min_depth(1).max_depth(depth);
-                for entry in walk.into_iter().filter_entry(|entry| enter(&entry.file_name().to_string_lossy())) {
-                    let (metadata, entry) = match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
-                        // What was deleted meanwhile is not there; a broken link is missing data.
-                        Err(error) if error.path().is_some_and(|path| path.symlink_metadata().is_err()) => continue,
-                        other => other.map_err(|error| invalid!("{error}")).in_file(self)?,
-                    };
+                let walk =
+                    walkdir::WalkDir::new(&root).follow_links(true).min_depth(1).max_depth(depth);
+                for entry in walk
+                    .into_iter()
+                    .filter_entry(|entry| enter(&entry.file_name().to_string_lossy()))
+                {
+                    let (metadata, entry) =
+                        match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
+                            // What was deleted meanwhile is not there; a broken link is missing data.
+                            Err(error)
+                                if error
+                                    .path()
+                                    .is_some_and(|path| path.symlink_metadata().is_err()) =>
+                            {
+                                continue;
+                            }
+                            other => other.map_err(|error| invalid!("{error}")).in_file(self)?,
+                        };
                     if metadata.is_file() {
-                        let relative = entry.path().strip_prefix(&root).unwrap_or(entry.path()).to_string_lossy();
-                        let location = Self { place: Place::Local(entry.path().to_owned()), ..self.join(&relative)? };
+                        let relative = entry
+                            .path()
+                            .strip_prefix(&root)
+                            .unwrap_or(entry.path())
+                            .to_string_lossy();
+                        let location = Self {
+                            place: Place::Local(entry.path().to_owned()),
+                            ..self.join(&relative)?
+                        };
                         found.push((relative.into_owned(), Object::local(location, &metadata)));
                     }
                 }
             }
             Place::Remote(Remote { store, path }) => {
                 let prefix = path.as_ref().len();
-                let listed: Vec<_> = block_on(async move { Ok(store.list(Some(&path)).try_collect().await?) }).in_file(self)?;
+                let listed: Vec<_> =
+                    block_on(async move { Ok(store.list(Some(&path)).try_collect().await?) })
+                        .in_file(self)?;
                 for meta in listed {
-                    let relative = meta.location.as_ref()[prefix..].trim_start_matches('/').to_owned();
-                    if !relative.is_empty() && relative.split('/').count() <= depth && relative.split('/').all(&enter) {
+                    let relative =
+                        meta.location.as_ref()[prefix..].trim_start_matches('/').to_owned();
+                    if !relative.is_empty()
+                        && relative.split('/').count() <= depth
+                        && relative.split('/').all(&enter)
+                    {
                         let object = Object::remote(self.join(&relative)?, meta);
                         found.push((relative, object));
                     }
@@ -262,7 +323,9 @@ impl Location {
     pub fn delete(&self) -> Result<()> {
         let outcome = match self.place.clone() {
             Place::Local(path) => fs::remove_file(path).map_err(Error::from),
-            Place::Remote(Remote { store, path }) => block_on(async move { Ok(store.delete(&path).await?) }),
+            Place::Remote(Remote { store, path }) => {
+                block_on(async move { Ok(store.delete(&path).await?) })
+            }
             _ => Ok(()),
         };
         match outcome {

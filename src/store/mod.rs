@@ -19,7 +19,6 @@ use std::fmt;
 use std::io::{self, SeekFrom};
 use std::sync::Arc;
 
-pub(crate) use listing::Listing;
 pub(crate) use location::{Location, Object};
 use lru::LruCache;
 use object_store::ObjectStore;
@@ -88,13 +87,23 @@ impl Storage {
         parse: impl FnOnce() -> Result<(T, usize)>,
     ) -> Result<Arc<T>> {
         let key = (object.location.to_string(), TypeId::of::<T>());
-        let hit = self.cache.lock().entries.get(&key).filter(|entry| entry.version == object.version).cloned();
+        let hit = self
+            .cache
+            .lock()
+            .entries
+            .get(&key)
+            .filter(|entry| entry.version == object.version)
+            .cloned();
         if let Some(value) = hit.and_then(|entry| entry.value.downcast().ok()) {
             return Ok(value);
         }
         let (value, bytes) = parse()?;
         let value = Arc::new(value);
-        let entry = CacheEntry { version: object.version.clone(), bytes: bytes + 1024, value: value.clone() };
+        let entry = CacheEntry {
+            version: object.version.clone(),
+            bytes: bytes + 1024,
+            value: value.clone(),
+        };
         self.cache.lock().insert(key, entry);
         Ok(value)
     }
@@ -107,7 +116,11 @@ impl fmt::Debug for Storage {
     }
 }
 
-fn seek_target(to: SeekFrom, position: u64, size: impl FnOnce() -> io::Result<u64>) -> io::Result<u64> {
+fn seek_target(
+    to: SeekFrom,
+    position: u64,
+    size: impl FnOnce() -> io::Result<u64>,
+) -> io::Result<u64> {
     let target = match to {
         SeekFrom::Start(target) => Some(target),
         SeekFrom::Current(offset) => position.checked_add_signed(offset),

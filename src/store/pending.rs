@@ -27,9 +27,12 @@ fn is_insert(id: &str) -> bool {
 
 /// The id of the write that made a part.
 fn write_id(object: &Object) -> Option<&str> {
-    let (id, rest) = object.location.file_name().strip_prefix("part-")?.split_at_checked(ID_LENGTH)?;
-    (id.as_bytes()[16] == b'-' && id.bytes().take(16).all(|byte| byte.is_ascii_digit()) && rest.starts_with('-'))
-        .then_some(id)
+    let (id, rest) =
+        object.location.file_name().strip_prefix("part-")?.split_at_checked(ID_LENGTH)?;
+    (id.as_bytes()[16] == b'-'
+        && id.bytes().take(16).all(|byte| byte.is_ascii_digit())
+        && rest.starts_with('-'))
+    .then_some(id)
 }
 
 fn pending_ids(directory: &Location) -> Result<Vec<String>> {
@@ -47,7 +50,12 @@ pub(super) fn committed(root: &Location, list: impl Fn() -> Result<Files>) -> Re
             // The marker is above the partitions, and the write's root may itself look like one.
             let mut directory = object.location.parent();
             loop {
-                let is_partition = directory.as_str().trim_end_matches('/').rsplit('/').next().is_some_and(|name| name.contains('='));
+                let is_partition = directory
+                    .as_str()
+                    .trim_end_matches('/')
+                    .rsplit('/')
+                    .next()
+                    .is_some_and(|name| name.contains('='));
                 let parent = directory.parent();
                 directories.insert(directory.to_string(), directory);
                 if !is_partition {
@@ -61,7 +69,8 @@ pub(super) fn committed(root: &Location, list: impl Fn() -> Result<Files>) -> Re
     for directory in directories.values() {
         for id in pending_ids(directory)? {
             if !is_insert(&id) {
-                return Err(invalid!("a write to it is unfinished; wait for it, or run it again")).in_file(directory);
+                return Err(invalid!("a write to it is unfinished; wait for it, or run it again"))
+                    .in_file(directory);
             }
             finished.remove(id.as_str());
         }
@@ -75,7 +84,8 @@ pub(super) fn committed(root: &Location, list: impl Fn() -> Result<Files>) -> Re
     let mut after = list()?;
     after.retain(|(_, object)| is_finished(object));
     let names: HashSet<_> = after.iter().map(|(name, _)| name).collect();
-    let kept = |(name, object): &(String, Arc<Object>)| !is_finished(object) || names.contains(name);
+    let kept =
+        |(name, object): &(String, Arc<Object>)| !is_finished(object) || names.contains(name);
     if before.iter().all(kept) { Ok(after) } else { Err(changed()).in_file(root) }
 }
 
@@ -107,14 +117,21 @@ impl DirectoryWrite {
         sources: &[Arc<Object>],
         is_data: impl Fn(&Arc<Object>) -> bool,
     ) -> Result<Self> {
-        ensure!(root.stat()?.is_none(), "it is a file, but a directory of parts is to be written there");
+        ensure!(
+            root.stat()?.is_none(),
+            "it is a file, but a directory of parts is to be written there"
+        );
         let pending = pending_ids(&root)?;
         let mut obsolete = Vec::new();
         if mode == WriteMode::Insert {
-            ensure!(pending.iter().all(|id| is_insert(id)), "a write to it is unfinished; wait for it, or run it again");
+            ensure!(
+                pending.iter().all(|id| is_insert(id)),
+                "a write to it is unfinished; wait for it, or run it again"
+            );
         } else {
             for (_, object) in root.list(usize::MAX, is_visible)? {
-                let abandoned = write_id(&object).is_some_and(|id| pending.iter().any(|other| other == id));
+                let abandoned =
+                    write_id(&object).is_some_and(|id| pending.iter().any(|other| other == id));
                 if !abandoned && !is_data(&object) {
                     continue;
                 }
@@ -135,8 +152,21 @@ impl DirectoryWrite {
         let id = format!("{micros:016}-{kind}{:012x}", uuid::Uuid::new_v4().as_u128() % (1 << 48));
         let marker = root.join(&format!("{MARKERS}/{id}"))?;
         let created_root = !root.is_directory();
-        let write = Self { root, id, marker, obsolete, parts: Vec::new(), created_root, past_return: false };
-        let marker = StagedFile::create(write.marker.clone(), false, &write.root.scratch_directory(), Progress::default())?;
+        let write = Self {
+            root,
+            id,
+            marker,
+            obsolete,
+            parts: Vec::new(),
+            created_root,
+            past_return: false,
+        };
+        let marker = StagedFile::create(
+            write.marker.clone(),
+            false,
+            &write.root.scratch_directory(),
+            Progress::default(),
+        )?;
         marker.writer(0)?.flush()?;
         marker.publish()?;
         Ok(write)
@@ -144,13 +174,20 @@ impl DirectoryWrite {
 
     /// Where the next part goes. `partition` is empty or ends with a slash.
     pub fn next_part(&mut self, partition: &str, extension: &str) -> Result<Location> {
-        let part = self.root.join(&format!("{partition}part-{}-{:06}.{extension}", self.id, self.parts.len()))?;
+        let part = self.root.join(&format!(
+            "{partition}part-{}-{:06}.{extension}",
+            self.id,
+            self.parts.len()
+        ))?;
         self.parts.push(part.clone());
         Ok(part)
     }
 
     pub fn commit(mut self) -> Result<()> {
-        ensure!(self.marker.stat()?.is_some(), "another write replaced the directory while this one ran");
+        ensure!(
+            self.marker.stat()?.is_some(),
+            "another write replaced the directory while this one ran"
+        );
         // From here on the old data may be gone, so a failure leaves the write pending.
         self.past_return = true;
         self.remove(&self.obsolete)?;
@@ -163,7 +200,9 @@ impl DirectoryWrite {
         for file in files {
             file.delete()?;
             let mut directory = file.parent();
-            while directory.as_str().len() > self.root.as_str().len() + 1 && directory.remove_if_empty() {
+            while directory.as_str().len() > self.root.as_str().len() + 1
+                && directory.remove_if_empty()
+            {
                 directory = directory.parent();
             }
             touched.insert(directory.to_string(), directory);

@@ -21,7 +21,9 @@ const UPLOAD_BYTES_IN_FLIGHT: u64 = 64 << 20;
 const MAX_PARTS: u64 = 10_000;
 
 /// Runs `work` on the I/O runtime and waits for it.
-pub(super) fn block_on<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+pub(super) fn block_on<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
     static RUNTIME: LazyLock<std::io::Result<Runtime>> =
         LazyLock::new(|| Builder::new_multi_thread().thread_name("hry-io").enable_all().build());
     let runtime = RUNTIME.as_ref().map_err(|error| Error::External(error.into()))?;
@@ -39,21 +41,31 @@ pub(super) struct Remote {
 
 impl Remote {
     pub fn request_count(ranges: &[Range<u64>]) -> usize {
-        ranges.iter().map(|range| ((range.end - range.start) as usize).div_ceil(REQUEST_BYTES)).sum()
+        ranges
+            .iter()
+            .map(|range| ((range.end - range.start) as usize).div_ceil(REQUEST_BYTES))
+            .sum()
     }
 
     /// Reads `ranges` of the version of the object that has `e_tag`.
     pub fn read(self, ranges: Vec<Range<u64>>, e_tag: Option<String>) -> Result<Vec<Buffer>> {
         block_on(async move {
-            let zeroed = |range: &Range<u64>| MutableBuffer::from_len_zeroed((range.end - range.start) as usize);
+            let zeroed = |range: &Range<u64>| {
+                MutableBuffer::from_len_zeroed((range.end - range.start) as usize)
+            };
             let mut buffers: Vec<_> = ranges.iter().map(zeroed).collect();
             let mut requests = Vec::new();
             for (range, buffer) in ranges.iter().zip(&mut buffers) {
-                for (out, start) in buffer.chunks_mut(REQUEST_BYTES).zip((range.start..).step_by(REQUEST_BYTES)) {
+                for (out, start) in
+                    buffer.chunks_mut(REQUEST_BYTES).zip((range.start..).step_by(REQUEST_BYTES))
+                {
                     requests.push(self.fill(start, out, e_tag.clone()).boxed());
                 }
             }
-            futures::stream::iter(requests).buffer_unordered(REQUESTS_IN_FLIGHT).try_collect::<()>().await?;
+            futures::stream::iter(requests)
+                .buffer_unordered(REQUESTS_IN_FLIGHT)
+                .try_collect::<()>()
+                .await?;
             Ok(buffers.into_iter().map(Buffer::from).collect())
         })
     }
@@ -62,8 +74,14 @@ impl Remote {
         let range = Some((start..start + out.len() as u64).into());
         // A weak tag never satisfies If-Match, and some servers ignore the header.
         let if_match = e_tag.clone().filter(|tag| !tag.starts_with("W/"));
-        let reply = self.store.get_opts(&self.path, GetOptions { range, if_match, ..GetOptions::default() }).await?;
-        if e_tag.zip(reply.meta.e_tag.as_ref()).is_some_and(|(a, b)| a.trim_matches('"') != b.trim_matches('"')) {
+        let reply = self
+            .store
+            .get_opts(&self.path, GetOptions { range, if_match, ..GetOptions::default() })
+            .await?;
+        if e_tag
+            .zip(reply.meta.e_tag.as_ref())
+            .is_some_and(|(a, b)| a.trim_matches('"') != b.trim_matches('"'))
+        {
             return Err(changed());
         }
         let mut body = reply.into_stream();

@@ -61,7 +61,9 @@ impl Source {
                 _ if !options.map_files || object.size < MIN_MAPPED_BYTES => None,
                 Some(kept) => Some(kept.clone()),
                 None if object.size < MIN_KEPT_BYTES => Some(map(&file)?),
-                None => Some(map(&file).map(|mapping| object.mapping.get_or_init(|| mapping).clone())?),
+                None => {
+                    Some(map(&file).map(|mapping| object.mapping.get_or_init(|| mapping).clone())?)
+                }
             };
             Ok(Access::Local { file, mapping })
         };
@@ -119,19 +121,31 @@ impl Source {
 
     fn read_bridging(&self, wanted: &[Range<u64>], free_gap: u64) -> Result<Vec<Buffer>> {
         let inside = |range: &Range<u64>| range.start <= range.end && range.end <= self.object.size;
-        ensure!(wanted.iter().all(inside), "the file is truncated: it refers to bytes past its end");
+        ensure!(
+            wanted.iter().all(inside),
+            "the file is truncated: it refers to bytes past its end"
+        );
         if self.is_mapped() {
             self.count_mapped(wanted.iter().map(|range| range.end - range.start).sum());
-            return wanted.iter().map(|range| self.mapped(range.clone()).ok_or_else(changed)).collect();
+            return wanted
+                .iter()
+                .map(|range| self.mapped(range.clone()).ok_or_else(changed))
+                .collect();
         }
         let mut planned = ranges::plan(wanted, free_gap);
         planned.iter_mut().for_each(|range| range.start -= range.start % ALIGNMENT);
-        self.counters.bytes.fetch_add(planned.iter().map(|range| range.end - range.start).sum(), Relaxed);
+        self.counters
+            .bytes
+            .fetch_add(planned.iter().map(|range| range.end - range.start).sum(), Relaxed);
         self.counters.requests.fetch_add(Remote::request_count(&planned) as u64, Relaxed);
         let fetched = match (&self.access, &self.object.version) {
             _ if planned.is_empty() => Vec::new(),
-            (Access::Remote(remote), Version::Remote { e_tag, .. }) => remote.clone().read(planned.clone(), e_tag.clone())?,
-            (Access::Local { file, .. }, _) => planned.iter().map(|range| read_at(file, range)).collect::<Result<_>>()?,
+            (Access::Remote(remote), Version::Remote { e_tag, .. }) => {
+                remote.clone().read(planned.clone(), e_tag.clone())?
+            }
+            (Access::Local { file, .. }, _) => {
+                planned.iter().map(|range| read_at(file, range)).collect::<Result<_>>()?
+            }
             _ => return Err(changed()),
         };
         let cut = |range: &Range<u64>| {
@@ -139,7 +153,10 @@ impl Source {
                 return MutableBuffer::new(0).into();
             }
             let index = planned.partition_point(|fetched| fetched.end < range.end);
-            fetched[index].slice_with_length((range.start - planned[index].start) as usize, (range.end - range.start) as usize)
+            fetched[index].slice_with_length(
+                (range.start - planned[index].start) as usize,
+                (range.end - range.start) as usize,
+            )
         };
         Ok(wanted.iter().map(cut).collect())
     }
@@ -183,7 +200,8 @@ impl BufRead for SourceReader {
             return Ok(&[]);
         }
         if !(self.window.0..self.window.0 + self.window.1.len() as u64).contains(&start) {
-            self.window = (start, self.source.read_one(start..size.min(start + self.window_bytes))?);
+            self.window =
+                (start, self.source.read_one(start..size.min(start + self.window_bytes))?);
         }
         Ok(&self.window.1[(start - self.window.0) as usize..])
     }

@@ -115,7 +115,9 @@ impl Spool {
         let mut buffer = MutableBuffer::from_len_zeroed((range.end - range.start) as usize);
         let (mut out, mut at) = (buffer.as_slice_mut(), range.start);
         let mut index = self.pieces.partition_point(|piece| piece.0 <= at);
-        while let (Some(&(end, start)), Some(file), false) = (self.pieces.get(index), &self.file, out.is_empty()) {
+        while let (Some(&(end, start)), Some(file), false) =
+            (self.pieces.get(index), &self.file, out.is_empty())
+        {
             let begin = index.checked_sub(1).map_or(0, |previous| self.pieces[previous].0);
             let (piece, rest) = out.split_at_mut((end.min(range.end) - at) as usize);
             file.read_exact_at(piece, start + at - begin)?;
@@ -130,7 +132,9 @@ impl Spool {
 
     /// The whole content, in pieces whose lengths suit any number type.
     pub fn pieces(&self) -> impl Iterator<Item = Result<Buffer>> + '_ {
-        (0..self.len()).step_by(PIECE).map(|start| self.read(start..self.len().min(start + PIECE as u64)))
+        (0..self.len())
+            .step_by(PIECE)
+            .map(|start| self.read(start..self.len().min(start + PIECE as u64)))
     }
 
     pub fn copy_to(&self, out: &mut dyn Write) -> Result<()> {

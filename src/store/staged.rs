@@ -30,13 +30,28 @@ pub(crate) struct StagedFile {
 
 impl StagedFile {
     /// `scratch` holds the file if the destination is not local.
-    pub fn create(destination: Location, overwrite: bool, scratch: &Path, progress: Progress) -> Result<Self> {
+    pub fn create(
+        destination: Location,
+        overwrite: bool,
+        scratch: &Path,
+        progress: Progress,
+    ) -> Result<Self> {
         let Place::Local(directory) = destination.parent().place else {
-            return Ok(Self { destination, overwrite, file: tempfile::tempfile_in(scratch)?, path: None, progress });
+            return Ok(Self {
+                destination,
+                overwrite,
+                file: tempfile::tempfile_in(scratch)?,
+                path: None,
+                progress,
+            });
         };
         ensure!(!destination.is_directory(), "it is a directory");
         let mut builder = tempfile::Builder::new();
-        builder.prefix(".").suffix(SUFFIX).rand_bytes(12).permissions(PermissionsExt::from_mode(0o666));
+        builder
+            .prefix(".")
+            .suffix(SUFFIX)
+            .rand_bytes(12)
+            .permissions(PermissionsExt::from_mode(0o666));
         let (file, path) = loop {
             create_directories(&destination.parent())?;
             match builder.tempfile_in(&directory) {
@@ -60,7 +75,10 @@ impl StagedFile {
     ) -> Result<Self> {
         let existing = destination.stat()?;
         if let Some(existing) = &existing {
-            ensure!(!sources.iter().any(|source| source.is_same_file(existing)), "it is the source of this write");
+            ensure!(
+                !sources.iter().any(|source| source.is_same_file(existing)),
+                "it is the source of this write"
+            );
             if !overwrite {
                 return Err(Error::AlreadyExists);
             }
@@ -88,14 +106,20 @@ impl StagedFile {
             (Place::Local(target), Some(path)) => {
                 self.file.sync_all()?;
                 self.progress.check()?;
-                let renamed = if self.overwrite { path.persist(target) } else { path.persist_noclobber(target) };
+                let renamed = if self.overwrite {
+                    path.persist(target)
+                } else {
+                    path.persist_noclobber(target)
+                };
                 renamed.map_err(|failure| match failure.error.kind() {
                     ErrorKind::AlreadyExists => Error::AlreadyExists,
                     _ => failure.error.into(),
                 })?;
                 self.destination.parent().sync_directory()?;
             }
-            (Place::Remote(remote), _) => remote.upload(self.file, self.overwrite, self.progress)?,
+            (Place::Remote(remote), _) => {
+                remote.upload(self.file, self.overwrite, self.progress)?
+            }
             (Place::Pipe, _) => {
                 io::copy(&mut self.file, &mut io::stdout().lock())?;
                 io::stdout().flush()?;
@@ -108,7 +132,13 @@ impl StagedFile {
     /// A file that is only a step on the way to some destination.
     pub fn intermediate(scratch: &Path, progress: Progress) -> Result<Self> {
         let destination = Location::working_directory();
-        Ok(Self { destination, overwrite: false, file: tempfile::tempfile_in(scratch)?, path: None, progress })
+        Ok(Self {
+            destination,
+            overwrite: false,
+            file: tempfile::tempfile_in(scratch)?,
+            path: None,
+            progress,
+        })
     }
 
     /// What was written, to be read under `name` instead of being published.
@@ -119,7 +149,8 @@ impl StagedFile {
 
 fn create_directories(directory: &Location) -> Result<()> {
     let Place::Local(path) = &directory.place else { return Ok(()) };
-    let missing: Vec<_> = path.ancestors().take_while(|ancestor| *ancestor != "" && !ancestor.exists()).collect();
+    let missing: Vec<_> =
+        path.ancestors().take_while(|ancestor| *ancestor != "" && !ancestor.exists()).collect();
     fs::create_dir_all(path)?;
     let mut parent = directory.clone();
     for _ in missing {
@@ -155,7 +186,9 @@ pub(crate) struct Positioned {
 impl Write for Positioned {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.progress.check()?;
-        let written = self.file.write_at(&bytes[..bytes.len().min(WRITE_BACK_BYTES as usize)], self.position)?;
+        let written = self
+            .file
+            .write_at(&bytes[..bytes.len().min(WRITE_BACK_BYTES as usize)], self.position)?;
         self.position += written as u64;
         // Whole steps keep a page that is still being filled from going out twice.
         let end = self.position - self.position % WRITE_BACK_BYTES;
@@ -184,7 +217,14 @@ fn start_write_back(file: &File, start: u64, length: u64) {
     use std::os::fd::AsRawFd;
     // SAFETY: the call takes only integers, and `file` keeps the descriptor open. It is a hint,
     // and the final sync reports any failure.
-    unsafe { libc::sync_file_range(file.as_raw_fd(), start as _, length as _, libc::SYNC_FILE_RANGE_WRITE) };
+    unsafe {
+        libc::sync_file_range(
+            file.as_raw_fd(),
+            start as _,
+            length as _,
+            libc::SYNC_FILE_RANGE_WRITE,
+        )
+    };
 }
 
 #[cfg(not(target_os = "linux"))]

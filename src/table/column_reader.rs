@@ -4,7 +4,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BooleanArray, FixedSizeListArray, Float64Array, LargeBinaryArray, NullArray, StructArray, UInt32Array, make_array};
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, BooleanArray, FixedSizeListArray, Float64Array,
+    LargeBinaryArray, NullArray, StructArray, UInt32Array, make_array,
+};
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::compute::{CastOptions, TakeOptions, cast_with_options, take};
 use arrow::datatypes::DataType;
@@ -39,15 +42,20 @@ impl Selection {
     }
 
     pub fn rows(&self) -> impl Iterator<Item = u64> + '_ {
-        let offset = |index| self.picked.as_ref().map_or(index as u64, |picked| picked.value(index).into());
+        let offset =
+            |index| self.picked.as_ref().map_or(index as u64, |picked| picked.value(index).into());
         (0..self.len()).map(move |index| self.span.start + offset(index))
     }
 
     /// `count` of the selected rows, from the one at `start`.
     pub fn slice(&self, start: usize, count: usize) -> Self {
         match &self.picked {
-            Some(picked) => Self { span: self.span.clone(), picked: Some(picked.slice(start, count)) },
-            None => Self::all(self.span.start + start as u64..self.span.start + (start + count) as u64),
+            Some(picked) => {
+                Self { span: self.span.clone(), picked: Some(picked.slice(start, count)) }
+            }
+            None => {
+                Self::all(self.span.start + start as u64..self.span.start + (start + count) as u64)
+            }
         }
     }
 
@@ -61,7 +69,9 @@ impl Selection {
         let picked = match &self.picked {
             _ if keep.true_count() == keep.len() => return Ok(self.clone()),
             Some(picked) => arrow::compute::filter(picked, keep)?.as_primitive().clone(),
-            None if keep.null_count() > 0 => return self.filter(&arrow::compute::prep_null_mask_filter(keep)),
+            None if keep.null_count() > 0 => {
+                return self.filter(&arrow::compute::prep_null_mask_filter(keep));
+            }
             None => UInt32Array::from_iter_values(keep.values().set_indices_u32()),
         };
         Ok(Self { span: self.span.clone(), picked: Some(picked) })
@@ -112,7 +122,11 @@ pub(crate) struct TableReader {
 
 impl TableReader {
     pub fn open(table: &Arc<Table>, options: &ReadOptions) -> Result<Self> {
-        Ok(Self { tensors: TensorReader::open(&table.file, options)?, table: Arc::clone(table), dictionaries: Mutex::default() })
+        Ok(Self {
+            tensors: TensorReader::open(&table.file, options)?,
+            table: Arc::clone(table),
+            dictionaries: Mutex::default(),
+        })
     }
 
     /// Fails with [`Error::BatchTooLarge`] if several rows turn out to hold too much.
@@ -121,9 +135,13 @@ impl TableReader {
         let level = Level { reader: self, may_split: rows.len() > 1 };
         // Picking from a narrow column is faster than reading many short runs of it.
         let share = if self.tensors.source.is_mapped() { 16 } else { 2 };
-        let read = match self.table.row_bytes(column) <= 64 && rows.len() as u64 * share > rows.span.end - rows.span.start {
+        let read = match self.table.row_bytes(column) <= 64
+            && rows.len() as u64 * share > rows.span.end - rows.span.start
+        {
             true => match level.read(storage, field.data_type(), &joined([rows.span.clone()])) {
-                Err(Error::BatchTooLarge) if rows.picked.is_some() => level.read(storage, field.data_type(), &rows.runs()),
+                Err(Error::BatchTooLarge) if rows.picked.is_some() => {
+                    level.read(storage, field.data_type(), &rows.runs())
+                }
                 other => other.and_then(|array| rows.pick(array)),
             },
             false => level.read(storage, field.data_type(), &rows.runs()),
@@ -132,9 +150,16 @@ impl TableReader {
     }
 
     /// The distinct values of a column that is stored as a dictionary, and each row's code.
-    pub fn read_dictionary(&self, column: usize, rows: &Selection) -> Result<Option<(ArrayRef, ArrayRef)>> {
+    pub fn read_dictionary(
+        &self,
+        column: usize,
+        rows: &Selection,
+    ) -> Result<Option<(ArrayRef, ArrayRef)>> {
         let (field, storage) = (self.table.schema.field(column), &self.table.columns[column]);
-        let (Form::Dictionary { codes, offsets, bytes }, None) = (&storage.form, &rows.picked) else { return Ok(None) };
+        let (Form::Dictionary { codes, offsets, bytes }, None) = (&storage.form, &rows.picked)
+        else {
+            return Ok(None);
+        };
         let (level, runs) = (Level { reader: self, may_split: false }, rows.runs());
         let read = || {
             let codes = level.values(codes, &runs)?.into_array(level.nulls(storage, &runs)?)?;
@@ -145,17 +170,41 @@ impl TableReader {
 
     /// Compares a dense column with `query` where it lies, without building its values. NaN stands
     /// for no result. Gives `None` if the column is not stored as vectors of the query's length.
-    pub fn compare(&self, column: usize, rows: &Selection, query: &Query) -> Result<Option<Float64Array>> {
-        let (field, storage, length) = (self.table.schema.field(column), &self.table.columns[column], query.dimensions() as u64);
+    pub fn compare(
+        &self,
+        column: usize,
+        rows: &Selection,
+        query: &Query,
+    ) -> Result<Option<Float64Array>> {
+        let (field, storage, length) = (
+            self.table.schema.field(column),
+            &self.table.columns[column],
+            query.dimensions() as u64,
+        );
         let numeric = value_type(leaf_type(field.data_type())).is_some();
-        let Some((tensor, _)) = storage.dense().filter(|&(_, stored)| numeric && stored == length && length > 0) else { return Ok(None) };
+        let Some((tensor, _)) =
+            storage.dense().filter(|&(_, stored)| numeric && stored == length && length > 0)
+        else {
+            return Ok(None);
+        };
         let (mut results, mut filled, runs) = (vec![0.0; rows.len()], 0, rows.runs());
-        self.tensors.with_decoders(self.table.file.position(tensor)?, &scaled(&runs, length), |decoder, run| {
-            let count = ((run.end - run.start) / length) as usize;
-            query.compare_stored(decoder, run.start / length, &mut results[filled..filled + count]);
-            filled += count;
-        })?;
-        Ok(Some(Float64Array::new(results.into(), Level { reader: self, may_split: false }.nulls(storage, &runs)?)))
+        self.tensors.with_decoders(
+            self.table.file.position(tensor)?,
+            &scaled(&runs, length),
+            |decoder, run| {
+                let count = ((run.end - run.start) / length) as usize;
+                query.compare_stored(
+                    decoder,
+                    run.start / length,
+                    &mut results[filled..filled + count],
+                );
+                filled += count;
+            },
+        )?;
+        Ok(Some(Float64Array::new(
+            results.into(),
+            Level { reader: self, may_split: false }.nulls(storage, &runs)?,
+        )))
     }
 }
 
@@ -175,54 +224,90 @@ impl Level<'_> {
     }
 
     fn nulls(&self, storage: &ColumnStorage, runs: &[Range<u64>]) -> Result<Option<NullBuffer>> {
-        let validity = storage.validity.as_ref().map(|tensor| self.flags(tensor, runs)).transpose()?;
+        let validity =
+            storage.validity.as_ref().map(|tensor| self.flags(tensor, runs)).transpose()?;
         Ok(validity.map(NullBuffer::new).filter(|nulls| nulls.null_count() > 0))
     }
 
-    fn read(&self, storage: &ColumnStorage, data_type: &DataType, runs: &[Range<u64>]) -> Result<ArrayRef> {
+    fn read(
+        &self,
+        storage: &ColumnStorage,
+        data_type: &DataType,
+        runs: &[Range<u64>],
+    ) -> Result<ArrayRef> {
         if let Some(stored) = stand_in(data_type) {
             return cast(&self.read(storage, &stored, runs)?, data_type);
         }
         let (len, nulls) = (total(runs) as usize, self.nulls(storage, runs)?);
         Ok(match (&storage.form, data_type) {
             (Form::Null, DataType::Null) => Arc::new(NullArray::new(len)),
-            (Form::Values { tensor, .. }, DataType::Boolean) => Arc::new(BooleanArray::new(self.flags(tensor, runs)?, nulls)),
+            (Form::Values { tensor, .. }, DataType::Boolean) => {
+                Arc::new(BooleanArray::new(self.flags(tensor, runs)?, nulls))
+            }
             (Form::Values { tensor, .. }, _) => {
-                let (value_type, lanes) = leaf_form(data_type).ok_or_else(|| mismatch(data_type))?;
+                let (value_type, lanes) =
+                    leaf_form(data_type).ok_or_else(|| mismatch(data_type))?;
                 let values = self.values(tensor, &scaled(runs, lanes as u64))?;
                 ensure!(values.value_type == value_type, "{}", mismatch(data_type));
                 fixed_width_array(data_type.clone(), len, values.bytes, nulls)?
             }
-            (Form::Bytes { offsets, bytes }, _) => self.bytes(offsets, bytes, data_type, runs, nulls)?,
+            (Form::Bytes { offsets, bytes }, _) => {
+                self.bytes(offsets, bytes, data_type, runs, nulls)?
+            }
             (Form::Dictionary { codes, offsets, bytes }, _) => {
                 let codes = self.values(codes, runs)?.into_array(nulls)?;
                 self.look_up(self.dictionary(offsets, bytes, data_type)?, &codes, data_type)?
             }
-            (Form::FixedList { length, item }, DataType::FixedSizeList(child, size)) if *size as u64 == *length => {
+            (Form::FixedList { length, item }, DataType::FixedSizeList(child, size))
+                if *size as u64 == *length =>
+            {
                 let items = self.read(item, child.data_type(), &scaled(runs, *length))?;
-                Arc::new(FixedSizeListArray::try_new_with_length(Arc::clone(child), *size, items, nulls, len)?)
+                Arc::new(FixedSizeListArray::try_new_with_length(
+                    Arc::clone(child),
+                    *size,
+                    items,
+                    nulls,
+                    len,
+                )?)
             }
             (Form::FixedList { length, item }, _) => {
                 let rows = runs.iter().cloned().flatten();
-                let extents = rows.map(|row| row.saturating_mul(*length)..(row + 1).saturating_mul(*length));
+                let extents =
+                    rows.map(|row| row.saturating_mul(*length)..(row + 1).saturating_mul(*length));
                 self.list(item, data_type, Extents::new(extents, nulls)?)?
             }
-            (Form::List { offsets, item }, _) => self.list(item, data_type, self.extents(offsets, runs, nulls)?)?,
+            (Form::List { offsets, item }, _) => {
+                self.list(item, data_type, self.extents(offsets, runs, nulls)?)?
+            }
             (Form::Struct { fields }, DataType::Struct(types)) => {
-                let children = fields.iter().zip(types).map(|(field, of)| self.read(field, of.data_type(), runs));
-                Arc::new(StructArray::try_new_with_length(types.clone(), children.collect::<Result<_>>()?, nulls, len)?)
+                let children = fields
+                    .iter()
+                    .zip(types)
+                    .map(|(field, of)| self.read(field, of.data_type(), runs));
+                Arc::new(StructArray::try_new_with_length(
+                    types.clone(),
+                    children.collect::<Result<_>>()?,
+                    nulls,
+                    len,
+                )?)
             }
             _ => return Err(mismatch(data_type)),
         })
     }
 
-    fn extents(&self, offsets: &str, runs: &[Range<u64>], nulls: Option<NullBuffer>) -> Result<Extents> {
+    fn extents(
+        &self,
+        offsets: &str,
+        runs: &[Range<u64>],
+        nulls: Option<NullBuffer>,
+    ) -> Result<Extents> {
         let bounds: Vec<_> = runs.iter().map(|run| run.start..run.end.saturating_add(1)).collect();
         let values = self.values(offsets, &bounds)?;
         ensure!(values.value_type == ValueType::I64, "tensor `{offsets}` does not hold offsets");
         let values = ScalarBuffer::<u64>::from(values.bytes);
         let mut rest = &values[..];
-        let per_run = bounds.iter().filter_map(|run| rest.split_off(..(run.end - run.start) as usize));
+        let per_run =
+            bounds.iter().filter_map(|run| rest.split_off(..(run.end - run.start) as usize));
         Extents::new(per_run.flat_map(|run| run.windows(2).map(|pair| pair[0]..pair[1])), nulls)
     }
 
@@ -230,29 +315,58 @@ impl Level<'_> {
         if self.may_split && bytes > MAX_BATCH_BYTES { Err(Error::BatchTooLarge) } else { Ok(()) }
     }
 
-    fn bytes(&self, offsets: &str, bytes: &str, data_type: &DataType, runs: &[Range<u64>], nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+    fn bytes(
+        &self,
+        offsets: &str,
+        bytes: &str,
+        data_type: &DataType,
+        runs: &[Range<u64>],
+        nulls: Option<NullBuffer>,
+    ) -> Result<ArrayRef> {
         let extents = self.extents(offsets, runs, nulls)?;
         self.check_size(total(&extents.runs))?;
         let data = self.values(bytes, &extents.runs)?;
         ensure!(data.value_type == ValueType::U8, "tensor `{bytes}` does not hold bytes");
-        let array = LargeBinaryArray::try_new(OffsetBuffer::new(extents.offsets.into()), data.bytes, extents.nulls)?;
-        let is_text = data_type.is_string() || matches!(data_type, DataType::Dictionary(_, values) if values.is_string());
-        if is_text { cast(&cast(&array, &DataType::LargeUtf8)?, data_type) } else { cast(&array, data_type) }
+        let array = LargeBinaryArray::try_new(
+            OffsetBuffer::new(extents.offsets.into()),
+            data.bytes,
+            extents.nulls,
+        )?;
+        let is_text = data_type.is_string()
+            || matches!(data_type, DataType::Dictionary(_, values) if values.is_string());
+        if is_text {
+            cast(&cast(&array, &DataType::LargeUtf8)?, data_type)
+        } else {
+            cast(&array, data_type)
+        }
     }
 
     fn dictionary(&self, offsets: &str, bytes: &str, data_type: &DataType) -> Result<ArrayRef> {
         let mut dictionaries = self.reader.dictionaries.lock();
         if !dictionaries.contains_key(offsets) {
             let position = self.reader.table.file.position(offsets)?;
-            let entries = self.reader.tensors.descriptor(position)?.shape().elements()?.saturating_sub(1);
-            let entry_type = if let DataType::Dictionary(_, values) = data_type { values } else { data_type };
-            let entries = Self { may_split: false, ..*self }.bytes(offsets, bytes, entry_type, &joined([0..entries]), None)?;
+            let entries =
+                self.reader.tensors.descriptor(position)?.shape().elements()?.saturating_sub(1);
+            let entry_type =
+                if let DataType::Dictionary(_, values) = data_type { values } else { data_type };
+            let entries = Self { may_split: false, ..*self }.bytes(
+                offsets,
+                bytes,
+                entry_type,
+                &joined([0..entries]),
+                None,
+            )?;
             dictionaries.insert(offsets.to_owned(), entries);
         }
         Ok(Arc::clone(&dictionaries[offsets]))
     }
 
-    fn look_up(&self, entries: ArrayRef, codes: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+    fn look_up(
+        &self,
+        entries: ArrayRef,
+        codes: &ArrayRef,
+        data_type: &DataType,
+    ) -> Result<ArrayRef> {
         ensure!(codes.data_type().is_unsigned_integer(), "{}", mismatch(data_type));
         if let DataType::Dictionary(key_type, _) = data_type
             && let Ok(keys) = cast(codes, key_type)
@@ -263,14 +377,22 @@ impl Level<'_> {
         // Long entries that repeat can be far larger in memory than in the file.
         let entry_bytes = entries.to_data().get_slice_memory_size()? as u64;
         if entry_bytes * codes.len() as u64 > MAX_BATCH_BYTES && self.may_split {
-            let lengths = cast(&arrow::compute::kernels::length::length(&entries)?, &DataType::UInt64)?;
-            let longest = arrow::compute::max(lengths.as_primitive::<arrow::datatypes::UInt64Type>()).unwrap_or(0);
+            let lengths =
+                cast(&arrow::compute::kernels::length::length(&entries)?, &DataType::UInt64)?;
+            let longest =
+                arrow::compute::max(lengths.as_primitive::<arrow::datatypes::UInt64Type>())
+                    .unwrap_or(0);
             self.check_size(longest * codes.len() as u64)?;
         }
         cast(&take(&entries, codes, Some(TakeOptions { check_bounds: true }))?, data_type)
     }
 
-    fn list(&self, item: &ColumnStorage, data_type: &DataType, Extents { offsets, runs, nulls }: Extents) -> Result<ArrayRef> {
+    fn list(
+        &self,
+        item: &ColumnStorage,
+        data_type: &DataType,
+        Extents { offsets, runs, nulls }: Extents,
+    ) -> Result<ArrayRef> {
         let item_type = item_field(data_type)?.data_type();
         self.check_size(total(&runs).saturating_mul(row_bytes(item_type) as u64))?;
         let items = self.read(item, item_type, &runs)?;
@@ -300,11 +422,19 @@ impl Extents {
         let runs = joined(extents.enumerate().map(|(slot, extent)| {
             rising &= last <= extent.start && extent.start <= extent.end && extent.end < 1 << 56;
             last = extent.end;
-            let extent = if rising && nulls.as_ref().is_none_or(|nulls| nulls.is_valid(slot)) { extent } else { 0..0 };
+            let extent = if rising && nulls.as_ref().is_none_or(|nulls| nulls.is_valid(slot)) {
+                extent
+            } else {
+                0..0
+            };
             end += (extent.end - extent.start) as i64;
             offsets.push(end);
             extent
         }));
-        if rising { Ok(Self { offsets, runs, nulls }) } else { Err(invalid!("its offsets do not rise")) }
+        if rising {
+            Ok(Self { offsets, runs, nulls })
+        } else {
+            Err(invalid!("its offsets do not rise"))
+        }
     }
 }

@@ -49,7 +49,10 @@ enum Body {
 enum Lengths {
     /// No list has shown its length yet.
     Unknown,
-    Uniform { length: u64, fillers: u64 },
+    Uniform {
+        length: u64,
+        fillers: u64,
+    },
     Ragged(Offsets),
 }
 
@@ -73,7 +76,12 @@ pub(super) struct Finish<'a> {
 }
 
 impl ColumnWriter {
-    pub fn new(field: &Field, encoding: Option<(Encoding, bool)>, shared: &Shared, depth: usize) -> Result<Self> {
+    pub fn new(
+        field: &Field,
+        encoding: Option<(Encoding, bool)>,
+        shared: &Shared,
+        depth: usize,
+    ) -> Result<Self> {
         ensure!(depth <= MAX_NESTING, "its type nests deeper than the limit of {MAX_NESTING}");
         let stand_in = stand_in(field.data_type());
         let data_type = stand_in.as_ref().unwrap_or(field.data_type());
@@ -81,26 +89,44 @@ impl ColumnWriter {
         let body = match data_type {
             DataType::Null => Body::Null,
             DataType::Boolean => Body::Flags(Bits::new(shared), Summary::default()),
-            DataType::Dictionary(_, values) if is_bytes(values) => Body::Text(TextWriter::new(data_type, shared)?),
+            DataType::Dictionary(_, values) if is_bytes(values) => {
+                Body::Text(TextWriter::new(data_type, shared)?)
+            }
             _ if is_bytes(data_type) => Body::Text(TextWriter::new(data_type, shared)?),
             DataType::FixedSizeList(item, size) => {
-                let shape = declared_shape(field)?.filter(|shape| shape.iter().product::<usize>() == *size as usize);
-                let shape = shape.unwrap_or(vec![*size as usize]).into_iter().map(|size| size as u64).collect();
+                let shape = declared_shape(field)?
+                    .filter(|shape| shape.iter().product::<usize>() == *size as usize);
+                let shape = shape
+                    .unwrap_or(vec![*size as usize])
+                    .into_iter()
+                    .map(|size| size as u64)
+                    .collect();
                 Body::FixedList { shape, item: child(item)?.into() }
             }
             DataType::List(_) | DataType::LargeList(_) | DataType::Map(..) => {
                 let numeric = value_type(leaf_type(data_type)).is_some();
-                let lengths = if numeric { Lengths::Unknown } else { Lengths::Ragged(Offsets::new(shared)?) };
+                let lengths =
+                    if numeric { Lengths::Unknown } else { Lengths::Ragged(Offsets::new(shared)?) };
                 Body::List { lengths, item: child(item_field(data_type)?)?.into() }
             }
-            DataType::Struct(fields) => {
-                Body::Struct(fields.iter().map(|field| Ok((field.name().clone(), child(field)?))).collect::<Result<_>>()?)
-            }
+            DataType::Struct(fields) => Body::Struct(
+                fields
+                    .iter()
+                    .map(|field| Ok((field.name().clone(), child(field)?)))
+                    .collect::<Result<_>>()?,
+            ),
             _ => {
-                let (stored, lanes) = leaf_form(data_type).ok_or_else(|| invalid!("the type {data_type} cannot be stored"))?;
+                let (stored, lanes) = leaf_form(data_type)
+                    .ok_or_else(|| invalid!("the type {data_type} cannot be stored"))?;
                 let lanes = Some(lanes as u64).filter(|&lanes| lanes != 1);
                 let summary = value_type(data_type).map(|_| Summary::default());
-                Body::Values(ValuesWriter { value_type: stored, lanes, summary, encoding, sink: Sink::new(shared) })
+                Body::Values(ValuesWriter {
+                    value_type: stored,
+                    lanes,
+                    summary,
+                    encoding,
+                    sink: Sink::new(shared),
+                })
             }
         };
         Ok(Self { stand_in, slots: 0, validity: None, body })
@@ -111,7 +137,9 @@ impl ColumnWriter {
             Some(stand_in) => cast(array, stand_in)?,
             None => Arc::clone(array),
         };
-        let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0 && !matches!(self.body, Body::Null));
+        let nulls = array
+            .logical_nulls()
+            .filter(|nulls| nulls.null_count() > 0 && !matches!(self.body, Body::Null));
         if self.validity.is_none() && nulls.is_some() {
             self.validity.insert(Bits::new(shared)).append_repeated(self.slots, true)?;
         }
@@ -120,7 +148,9 @@ impl ColumnWriter {
             (Some(validity), None) => validity.append_repeated(array.len() as u64, true)?,
             (None, _) => {}
         }
-        let Some(nulls) = nulls.filter(|_| !matches!(self.body, Body::Text(_))) else { return self.append_valid(array, shared) };
+        let Some(nulls) = nulls.filter(|_| !matches!(self.body, Body::Text(_))) else {
+            return self.append_valid(array, shared);
+        };
         if let Body::Values(values) = &mut self.body {
             self.slots += array.len() as u64;
             return values.append_with_nulls(array, &nulls, shared);
@@ -146,27 +176,46 @@ impl ColumnWriter {
             }
             Body::Values(values) => values.append(array, shared),
             Body::Text(text) => text.append(array, shared),
-            Body::FixedList { item, .. } => item.append(array.as_fixed_size_list().values(), shared),
+            Body::FixedList { item, .. } => {
+                item.append(array.as_fixed_size_list().values(), shared)
+            }
             Body::List { lengths, item } => {
-                let (offsets, items): (Vec<u64>, ArrayRef) = match (array.as_list_opt::<i64>(), array.as_list_opt::<i32>()) {
-                    (Some(list), _) => (list.offsets().iter().map(|&at| at as u64).collect(), Arc::clone(list.values())),
-                    (_, Some(list)) => (list.offsets().iter().map(|&at| at as u64).collect(), Arc::clone(list.values())),
-                    _ => (array.as_map().offsets().iter().map(|&at| at as u64).collect(), Arc::new(array.as_map().entries().clone())),
-                };
+                let (offsets, items): (Vec<u64>, ArrayRef) =
+                    match (array.as_list_opt::<i64>(), array.as_list_opt::<i32>()) {
+                        (Some(list), _) => (
+                            list.offsets().iter().map(|&at| at as u64).collect(),
+                            Arc::clone(list.values()),
+                        ),
+                        (_, Some(list)) => (
+                            list.offsets().iter().map(|&at| at as u64).collect(),
+                            Arc::clone(list.values()),
+                        ),
+                        _ => (
+                            array.as_map().offsets().iter().map(|&at| at as u64).collect(),
+                            Arc::new(array.as_map().entries().clone()),
+                        ),
+                    };
                 let sizes = offsets.windows(2).map(|pair| pair[1] - pair[0]);
                 let first = offsets[1] - offsets[0];
-                if matches!(lengths, Lengths::Unknown) && before.saturating_mul(first) <= FREE_FILLERS {
+                if matches!(lengths, Lengths::Unknown)
+                    && before.saturating_mul(first) <= FREE_FILLERS
+                {
                     item.append_filler(before * first, shared)?;
                     *lengths = Lengths::Uniform { length: first, fillers: before };
                 }
-                if !matches!(lengths, Lengths::Uniform { length, .. } if sizes.clone().all(|size| size == *length)) {
+                if !matches!(lengths, Lengths::Uniform { length, .. } if sizes.clone().all(|size| size == *length))
+                {
                     lengths.ragged(before, shared)?.append(sizes)?;
                 }
-                item.append(&items.slice(offsets[0] as usize, (offsets[array.len()] - offsets[0]) as usize), shared)
+                item.append(
+                    &items.slice(offsets[0] as usize, (offsets[array.len()] - offsets[0]) as usize),
+                    shared,
+                )
             }
-            Body::Struct(fields) => {
-                fields.iter_mut().zip(array.as_struct().columns()).try_for_each(|((_, field), array)| field.append(array, shared))
-            }
+            Body::Struct(fields) => fields
+                .iter_mut()
+                .zip(array.as_struct().columns())
+                .try_for_each(|((_, field), array)| field.append(array, shared)),
         }
     }
 
@@ -185,20 +234,33 @@ impl ColumnWriter {
             Body::Flags(bits, _) => bits.append_repeated(count, false),
             Body::Values(values) => values.sink.append_zeros(count * values.slot_bytes() as u64),
             Body::Text(text) => text.append_filler(count),
-            Body::FixedList { shape, item } => item.append_filler(count * shape.iter().product::<u64>(), shared),
+            Body::FixedList { shape, item } => {
+                item.append_filler(count * shape.iter().product::<u64>(), shared)
+            }
             Body::List { lengths: Lengths::Uniform { length, fillers }, item }
-                if (*fillers + count) * *length <= FREE_FILLERS.max(16 * (before - *fillers) * *length) =>
+                if (*fillers + count) * *length
+                    <= FREE_FILLERS.max(16 * (before - *fillers) * *length) =>
             {
                 *fillers += count;
                 item.append_filler(count * *length, shared)
             }
-            Body::List { lengths, .. } => lengths.ragged(before, shared)?.append((0..count).map(|_| 0)),
-            Body::Struct(fields) => fields.iter_mut().try_for_each(|(_, field)| field.append_filler(count, shared)),
+            Body::List { lengths, .. } => {
+                lengths.ragged(before, shared)?.append((0..count).map(|_| 0))
+            }
+            Body::Struct(fields) => {
+                fields.iter_mut().try_for_each(|(_, field)| field.append_filler(count, shared))
+            }
         }
     }
 
     /// `role` names this level within its column, and `shape` is that of its slots.
-    pub fn finish(self, role: &str, shape: &[u64], ragged: bool, finish: &mut Finish) -> Result<ColumnStorage> {
+    pub fn finish(
+        self,
+        role: &str,
+        shape: &[u64],
+        ragged: bool,
+        finish: &mut Finish,
+    ) -> Result<ColumnStorage> {
         let at = (finish.column, role);
         let extended = |more: &[u64]| [shape, more].concat();
         // The values of nested lists keep the column's name, as long as they have its rows.
@@ -206,34 +268,52 @@ impl ColumnWriter {
             Body::Null => Form::Null,
             Body::Flags(bits, summary) => {
                 let statistics = Some(summary.statistics(ValueType::Bool));
-                let tensor = finish.out.add_dense(at, ElementType::Bool, shape, statistics, bits.finish()?)?;
+                let tensor = finish.out.add_dense(
+                    at,
+                    ElementType::Bool,
+                    shape,
+                    statistics,
+                    bits.finish()?,
+                )?;
                 Form::Values { tensor, shape: shape[1..].to_vec() }
             }
             Body::Values(values) => values.finish(role, shape, ragged, finish)?,
             Body::Text(text) => text.finish(at, shape, finish.shared, finish.out)?,
-            Body::FixedList { shape: row, item } => {
-                Form::FixedList { length: row.iter().product(), item: item.finish(role, &extended(&row), ragged, finish)?.into() }
-            }
-            Body::List { lengths: Lengths::Uniform { length, .. }, item } => {
-                Form::FixedList { length, item: item.finish(role, &extended(&[length]), ragged, finish)?.into() }
-            }
+            Body::FixedList { shape: row, item } => Form::FixedList {
+                length: row.iter().product(),
+                item: item.finish(role, &extended(&row), ragged, finish)?.into(),
+            },
+            Body::List { lengths: Lengths::Uniform { length, .. }, item } => Form::FixedList {
+                length,
+                item: item.finish(role, &extended(&[length]), ragged, finish)?.into(),
+            },
             Body::List { mut lengths, item } => {
                 let offsets = lengths.ragged(self.slots, finish.shared)?;
                 let per_row = shape[1..].iter().product::<u64>().max(1);
-                let item = item.finish(&format!("{role}:items"), &[offsets.end], true, finish).map_err(|error| match error {
-                    crate::Error::Row { row, cause } => cause.at_row(offsets.slot_of(row) / per_row),
-                    other => other,
-                })?;
-                let Lengths::Ragged(offsets) = lengths else { return Err(invalid!("its offsets are missing")) };
+                let item = item
+                    .finish(&format!("{role}:items"), &[offsets.end], true, finish)
+                    .map_err(|error| match error {
+                        crate::Error::Row { row, cause } => {
+                            cause.at_row(offsets.slot_of(row) / per_row)
+                        }
+                        other => other,
+                    })?;
+                let Lengths::Ragged(offsets) = lengths else {
+                    return Err(invalid!("its offsets are missing"));
+                };
                 Form::List { item: item.into(), offsets: offsets.finish(at, finish.out)? }
             }
             Body::Struct(fields) => {
-                let field = |(name, field): (String, Self)| field.finish(&format!("{role}:{name}"), shape, ragged, finish);
+                let field = |(name, field): (String, Self)| {
+                    field.finish(&format!("{role}:{name}"), shape, ragged, finish)
+                };
                 Form::Struct { fields: fields.into_iter().map(field).collect::<Result<_>>()? }
             }
         };
         let role = format!("{role}:validity");
-        let validity = self.validity.map(|bits| finish.out.add_dense((at.0, &role), ElementType::Bool, shape, None, bits.finish()?));
+        let validity = self.validity.map(|bits| {
+            finish.out.add_dense((at.0, &role), ElementType::Bool, shape, None, bits.finish()?)
+        });
         Ok(ColumnStorage { validity: validity.transpose()?, form })
     }
 }
@@ -281,42 +361,83 @@ impl ValuesWriter {
         Ok(())
     }
 
-    fn append_with_nulls(&mut self, array: &ArrayRef, nulls: &arrow::buffer::NullBuffer, shared: &Shared) -> Result<()> {
+    fn append_with_nulls(
+        &mut self,
+        array: &ArrayRef,
+        nulls: &arrow::buffer::NullBuffer,
+        shared: &Shared,
+    ) -> Result<()> {
         self.summarize(&arrow::compute::filter(array, &nulls.inner().clone().into())?)?;
         let width = self.slot_bytes();
         let mut bytes = value_bytes(array, width).to_vec();
-        (!nulls.inner()).set_slices().for_each(|(start, end)| bytes[start * width..end * width].fill(0));
+        (!nulls.inner())
+            .set_slices()
+            .for_each(|(start, end)| bytes[start * width..end * width].fill(0));
         self.store(&bytes, shared)
     }
 
     fn finish(self, role: &str, shape: &[u64], ragged: bool, finish: &mut Finish) -> Result<Form> {
         let shape: Vec<u64> = shape.iter().copied().chain(self.lanes).collect();
         let form = |tensor| Form::Values { tensor, shape: shape[1..].to_vec() };
-        if let (Some((encoding, required)), Sink::Spooled(spool), Some(summary)) = (self.encoding, &self.sink, self.summary) {
-            let needs_rows = ragged && shape.len() == 1 && matches!(encoding, Encoding::Quantize(_)) && shape[0] > 0;
-            ensure!(!needs_rows || !required, "its rows differ in length, so it cannot be quantized");
+        if let (Some((encoding, required)), Sink::Spooled(spool), Some(summary)) =
+            (self.encoding, &self.sink, self.summary)
+        {
+            let needs_rows = ragged
+                && shape.len() == 1
+                && matches!(encoding, Encoding::Quantize(_))
+                && shape[0] > 0;
+            ensure!(
+                !needs_rows || !required,
+                "its rows differ in length, so it cannot be quantized"
+            );
             let width = self.value_type.width() as u64;
-            let read = |range: std::ops::Range<u64>| Ok(Numbers::new(self.value_type, spool.read(range.start * width..range.end * width)?));
+            let read = |range: std::ops::Range<u64>| {
+                Ok(Numbers::new(
+                    self.value_type,
+                    spool.read(range.start * width..range.end * width)?,
+                ))
+            };
             let per_row = shape[1..].iter().product::<u64>().max(1);
             // Where there is nothing to quantize, only the type that it would read as matters.
             let nothing = shape.contains(&0) && matches!(encoding, Encoding::Quantize(_));
-            let encoding = if needs_rows || nothing { Encoding::Cast(ElementType::Float32) } else { encoding };
-            let encoded = encode_tensor((encoding, required), &Shape::new(shape.clone())?, read, &finish.shared.space);
-            if let Some(mut encoded) = encoded.map_err(|error| error.at_element(|element| element / per_row))? {
+            let encoding =
+                if needs_rows || nothing { Encoding::Cast(ElementType::Float32) } else { encoding };
+            let encoded = encode_tensor(
+                (encoding, required),
+                &Shape::new(shape.clone())?,
+                read,
+                &finish.shared.space,
+            );
+            if let Some(mut encoded) =
+                encoded.map_err(|error| error.at_element(|element| element / per_row))?
+            {
                 if summary.count() < shape.iter().product() {
                     // The encoder saw the fillers, which stay zero and so leave only these true.
                     let mask = StatisticsMask(StatisticsMask::NNZ.0 | StatisticsMask::NAN_INF.0);
-                    let statistics = encoded.descriptor.statistics().map(|all| Statistics { mask, ..*all });
+                    let statistics =
+                        encoded.descriptor.statistics().map(|all| Statistics { mask, ..*all });
                     encoded.descriptor = encoded.descriptor.with_statistics(statistics)?;
                 }
                 let (bytes_before, bytes_after) = (spool.len(), encoded.descriptor.byte_size());
-                let saving = Saving { name: finish.column.to_owned(), bytes_before, bytes_after, loss: encoded.loss };
-                finish.encoded = Some((saving, hry_core::values::value_form(&encoded.descriptor)?.0));
+                let saving = Saving {
+                    name: finish.column.to_owned(),
+                    bytes_before,
+                    bytes_after,
+                    loss: encoded.loss,
+                };
+                finish.encoded =
+                    Some((saving, hry_core::values::value_form(&encoded.descriptor)?.0));
                 let buffers = encoded.buffers.into_iter().map(Sink::Spooled).collect();
                 return Ok(form(finish.out.add(finish.column, role, encoded.descriptor, buffers)));
             }
         }
         let statistics = self.summary.map(|summary| summary.statistics(self.value_type));
-        Ok(form(finish.out.add_dense((finish.column, role), self.value_type.element_type(), &shape, statistics, self.sink)?))
+        Ok(form(finish.out.add_dense(
+            (finish.column, role),
+            self.value_type.element_type(),
+            &shape,
+            statistics,
+            self.sink,
+        )?))
     }
 }

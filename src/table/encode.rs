@@ -43,9 +43,14 @@ impl Encodings {
     /// Fails if a rule applies to none of `names`.
     pub(crate) fn check<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) -> Result<()> {
         for (position, (pattern, _)) in self.0.iter().enumerate() {
-            ensure!(self.0[..position].iter().all(|rule| rule.0 != *pattern), "`{pattern}` is to be stored in two ways");
+            ensure!(
+                self.0[..position].iter().all(|rule| rule.0 != *pattern),
+                "`{pattern}` is to be stored in two ways"
+            );
             let known = names.clone().any(|name| name == pattern || Self::matches(pattern, name));
-            known.then_some(()).ok_or_else(|| invalid!("there is no column or tensor `{pattern}` to cast or quantize"))?;
+            known.then_some(()).ok_or_else(|| {
+                invalid!("there is no column or tensor `{pattern}` to cast or quantize")
+            })?;
         }
         Ok(())
     }
@@ -53,9 +58,15 @@ impl Encodings {
     /// The encoding of `name`, and whether it was named exactly. A glob picks only floats, and
     /// quantizes only from rank 2 up, where it saves most and costs least.
     pub(crate) fn find(&self, name: &str, is_float: bool, rank: usize) -> Option<(Encoding, bool)> {
-        let suits = |encoding: &Encoding| is_float && (rank >= 2 || matches!(encoding, Encoding::Cast(_)));
+        let suits =
+            |encoding: &Encoding| is_float && (rank >= 2 || matches!(encoding, Encoding::Cast(_)));
         let exact = self.0.iter().find(|rule| rule.0 == name).map(|rule| (rule.1, true));
-        exact.or_else(|| self.0.iter().rfind(|rule| Self::matches(&rule.0, name) && suits(&rule.1)).map(|rule| (rule.1, false)))
+        exact.or_else(|| {
+            self.0
+                .iter()
+                .rfind(|rule| Self::matches(&rule.0, name) && suits(&rule.1))
+                .map(|rule| (rule.1, false))
+        })
     }
 }
 
@@ -92,26 +103,37 @@ pub(crate) fn encode_tensor(
         other => other?,
     };
     let slabs = encoder.slabs();
-    let groups = || slabs.chunks(SLABS_AT_ONCE).map(|group| (group, group[0].start..group[group.len() - 1].end));
+    let groups = || {
+        slabs.chunks(SLABS_AT_ONCE).map(|group| (group, group[0].start..group[group.len() - 1].end))
+    };
     for (_, range) in groups().filter(|_| encoder.needs_survey()).collect::<Vec<_>>() {
         encoder.survey(range.start, read(range.clone())?.values())?;
     }
     let descriptor = encoder.descriptor()?;
     let mut buffers: Vec<_> = descriptor.buffers().iter().map(|_| Spool::new(space)).collect();
-    let (mut packer, mut summary, mut loss) = (Packer::new(descriptor.element_type()), Summary::default(), Loss::default());
+    let (mut packer, mut summary, mut loss) =
+        (Packer::new(descriptor.element_type()), Summary::default(), Loss::default());
     for (group, range) in groups() {
         let values = read(range.clone())?;
         let encode = |slab: &Range<u64>| {
             let within = (slab.start - range.start) as usize..(slab.end - range.start) as usize;
             let slab = encoder.encode(slab.start, values.values().slice(within))?;
-            Ok::<_, hry_core::Error>((Summary::of(slab.stored.values(), Detail::Full), slab.loss, slab.codes, slab.parameters))
+            Ok::<_, hry_core::Error>((
+                Summary::of(slab.stored.values(), Detail::Full),
+                slab.loss,
+                slab.codes,
+                slab.parameters,
+            ))
         };
         for slab in group.par_iter().map(encode).collect::<Vec<_>>() {
             let (slab_summary, slab_loss, codes, parameters) = slab?;
             summary.merge(&slab_summary);
             loss.merge(&slab_loss);
             buffers[0].append(&packer.push(codes))?;
-            buffers[1..].iter_mut().zip(parameters).try_for_each(|(buffer, bytes)| buffer.append(&bytes))?;
+            buffers[1..]
+                .iter_mut()
+                .zip(parameters)
+                .try_for_each(|(buffer, bytes)| buffer.append(&bytes))?;
         }
     }
     buffers[0].append(&packer.finish())?;

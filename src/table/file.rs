@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::buffer::Buffer;
 use hry_core::descriptor::TensorDescriptor;
 use hry_core::file::{Footer, Header, IndexEntry, KvSection, KvValue, Step};
+use hry_core::layout::Composition;
 use hry_core::{Member, resolve_members, stream};
 
 use super::manifest::{self, BLOCK_BYTES, MANIFEST_KEY, Manifest, TableManifest};
@@ -76,8 +77,13 @@ impl TensorFile {
             file.distrust_manifest();
         }
         // Only a tensor without data can be a head, and only heads make others' descriptors matter.
-        let dataless: Vec<_> = (0..file.len()).filter(|&at| file.index[at].data.is_empty()).collect();
-        if file.describe(source, &dataless)?.iter().any(|placed| placed.descriptor.layout().composition().is_some()) {
+        let dataless: Vec<_> =
+            (0..file.len()).filter(|&at| file.index[at].data.is_empty()).collect();
+        if file
+            .describe(source, &dataless)?
+            .iter()
+            .any(|placed| placed.descriptor.layout().composition().is_some())
+        {
             file.describe_all(source)?;
             file.bind_members()?;
         }
@@ -87,10 +93,16 @@ impl TensorFile {
     /// Indexes a stream, whose tensors are named by position.
     pub fn open_stream(source: &Arc<Source>) -> Result<Self> {
         use std::io::{Seek, SeekFrom};
-        let (mut reader, mut position, mut tensors) = (SourceReader::new(Arc::clone(source)), 0, Vec::new());
-        while let Some((descriptor, length)) = stream::read_descriptor(&mut reader).in_tensor(&tensors.len().to_string())? {
+        let (mut reader, mut position, mut tensors) =
+            (SourceReader::new(Arc::clone(source)), 0, Vec::new());
+        while let Some((descriptor, length)) =
+            stream::read_descriptor(&mut reader).in_tensor(&tensors.len().to_string())?
+        {
             position += length as u64;
-            ensure!(descriptor.byte_size() <= source.object().size - position, "the stream is truncated");
+            ensure!(
+                descriptor.byte_size() <= source.object().size - position,
+                "the stream is truncated"
+            );
             let placed = Placed::end_to_end(descriptor, position);
             position = reader.seek(SeekFrom::Start(position + placed.descriptor.byte_size()))?;
             tensors.push((tensors.len().to_string(), placed));
@@ -99,17 +111,34 @@ impl TensorFile {
     }
 
     /// A file of another format. A manifest in `kv` gives only its schema.
-    pub fn from_parts(object: &Arc<Object>, tensors: Vec<(String, Placed)>, kv: KvSection) -> Result<Self> {
-        let entry = |(name, placed): &(String, Placed)| IndexEntry { name: name.clone(), descriptor: 0..0, data: 0..placed.descriptor.byte_size() };
-        let mut file = Self::new(object, Header::default(), tensors.iter().map(entry).collect(), kv)?;
+    pub fn from_parts(
+        object: &Arc<Object>,
+        tensors: Vec<(String, Placed)>,
+        kv: KvSection,
+    ) -> Result<Self> {
+        let entry = |(name, placed): &(String, Placed)| IndexEntry {
+            name: name.clone(),
+            descriptor: 0..0,
+            data: 0..placed.descriptor.byte_size(),
+        };
+        let mut file =
+            Self::new(object, Header::default(), tensors.iter().map(entry).collect(), kv)?;
         file.placed = tensors.into_iter().map(|(_, placed)| placed.into()).collect();
         file.distrust_manifest();
         file.bind_members()?;
         Ok(file)
     }
 
-    fn new(object: &Arc<Object>, header: Header, index: Vec<IndexEntry>, mut kv: KvSection) -> Result<Self> {
-        let manifest = kv.iter().position(|(key, _)| key == MANIFEST_KEY).map(|at| Manifest::decode(&kv.remove(at).1));
+    fn new(
+        object: &Arc<Object>,
+        header: Header,
+        index: Vec<IndexEntry>,
+        mut kv: KvSection,
+    ) -> Result<Self> {
+        let manifest = kv
+            .iter()
+            .position(|(key, _)| key == MANIFEST_KEY)
+            .map(|at| Manifest::decode(&kv.remove(at).1));
         Ok(Self {
             object: Arc::clone(object),
             header,
@@ -132,9 +161,15 @@ impl TensorFile {
         let (mut descriptors, mut checksums) = (&self.manifest.descriptors[..], 0);
         for (position, entry) in self.index.iter().enumerate() {
             let length = (entry.descriptor.end - entry.descriptor.start) as usize;
-            let bytes = descriptors.split_off(..length).ok_or_else(|| invalid!("its manifest is damaged"))?;
+            let bytes = descriptors
+                .split_off(..length)
+                .ok_or_else(|| invalid!("its manifest is damaged"))?;
             self.first_checksums.push(checksums);
-            checksums += place(entry, &self.placed[position], self.header, bytes)?.buffers.iter().map(block_count).sum::<usize>();
+            checksums += place(entry, &self.placed[position], self.header, bytes)?
+                .buffers
+                .iter()
+                .map(block_count)
+                .sum::<usize>();
         }
         ensure!(checksums == self.manifest.checksums.len(), "its manifest is damaged");
         Ok(())
@@ -142,17 +177,21 @@ impl TensorFile {
 
     fn bind_members(&mut self) -> Result<()> {
         let tensors = self.index.iter().zip(&self.placed);
-        let tensors: Vec<_> = tensors.filter_map(|(entry, placed)| Some((&*entry.name, &placed.get()?.descriptor))).collect();
+        let tensors: Vec<_> = tensors
+            .filter_map(|(entry, placed)| Some((&*entry.name, &placed.get()?.descriptor)))
+            .collect();
         self.members = resolve_members(&tensors)?;
         Ok(())
     }
 
     /// The descriptors at `positions`. Those not yet known are fetched together.
     pub fn describe(&self, source: &Source, positions: &[usize]) -> Result<Vec<&Placed>> {
-        let missing: Vec<_> = positions.iter().copied().filter(|&at| self.placed[at].get().is_none()).collect();
+        let missing: Vec<_> =
+            positions.iter().copied().filter(|&at| self.placed[at].get().is_none()).collect();
         // Groups bound the memory that the gaps between descriptors take.
         for group in missing.chunks(512) {
-            let ranges: Vec<_> = group.iter().map(|&at| self.index[at].descriptor.clone()).collect();
+            let ranges: Vec<_> =
+                group.iter().map(|&at| self.index[at].descriptor.clone()).collect();
             for (&position, bytes) in group.iter().zip(source.read_scattered(&ranges)?) {
                 place(&self.index[position], &self.placed[position], self.header, &bytes)?;
             }
@@ -179,7 +218,9 @@ impl TensorFile {
     }
 
     pub fn position(&self, name: &str) -> Result<usize> {
-        let positions = self.positions.get_or_init(|| self.index.iter().map(|entry| entry.name.clone()).zip(0..).collect());
+        let positions = self
+            .positions
+            .get_or_init(|| self.index.iter().map(|entry| entry.name.clone()).zip(0..).collect());
         positions.get(name).copied().ok_or_else(|| invalid!("it has no tensor `{name}`"))
     }
 
@@ -198,9 +239,22 @@ impl TensorFile {
         (0..self.len()).filter(|&position| self.head(position).is_none())
     }
 
+    /// Whether the tensor is neither a group, which has no values, nor part of a merged composite.
+    pub fn stands_alone(&self, position: usize) -> bool {
+        let is_group = |at| {
+            self.known(at).and_then(|placed| placed.descriptor.layout().composition())
+                == Some(Composition::Group)
+        };
+        !is_group(position)
+            && std::iter::successors(self.head(position), |&head| self.head(head)).all(is_group)
+    }
+
     /// About how many bytes the tensor and its members take, known without their descriptors.
     pub fn footprint(&self, position: usize) -> u64 {
-        self.index[self.family(position)].iter().map(|entry| entry.data.end - entry.data.start).sum()
+        self.index[self.family(position)]
+            .iter()
+            .map(|entry| entry.data.end - entry.data.start)
+            .sum()
     }
 
     /// Whether the file is as we wrote it, as far as its footer shows.
@@ -230,7 +284,12 @@ impl TensorFile {
     }
 }
 
-fn place<'a>(entry: &IndexEntry, slot: &'a OnceLock<Placed>, header: Header, bytes: &[u8]) -> Result<&'a Placed> {
+fn place<'a>(
+    entry: &IndexEntry,
+    slot: &'a OnceLock<Placed>,
+    header: Header,
+    bytes: &[u8],
+) -> Result<&'a Placed> {
     let descriptor = entry.decode_descriptor(bytes)?;
     let buffers = entry.buffer_ranges(&descriptor, header.alignment)?;
     Ok(slot.get_or_init(|| Placed { descriptor, buffers }))

@@ -7,7 +7,9 @@ use hry_core::crc32c_append;
 use hry_core::descriptor::TensorDescriptor;
 use hry_core::file::{FileWriter, Header, KvSection, KvValue};
 
-use super::manifest::{self, BLOCK_BYTES, FIRST_DESCRIPTOR_OFFSET, MANIFEST_KEY, Manifest, TableManifest};
+use super::manifest::{
+    self, BLOCK_BYTES, FIRST_DESCRIPTOR_OFFSET, MANIFEST_KEY, Manifest, TableManifest,
+};
 use crate::Result;
 use crate::store::{StagedFile, StagedWriter};
 
@@ -63,12 +65,27 @@ pub(crate) struct HurrayWriter {
 impl HurrayWriter {
     pub fn new(file: &StagedFile, container: Container) -> Result<Self> {
         let (has_kv, sorted_index) = (true, container.sorted_index);
-        let header = Header { has_kv, sorted_index, first_descriptor_offset: FIRST_DESCRIPTOR_OFFSET, ..Header::default() };
-        Ok(Self { writer: FileWriter::new(file.writer(0)?, header)?, header, container, checksums: Vec::new() })
+        let header = Header {
+            has_kv,
+            sorted_index,
+            first_descriptor_offset: FIRST_DESCRIPTOR_OFFSET,
+            ..Header::default()
+        };
+        Ok(Self {
+            writer: FileWriter::new(file.writer(0)?, header)?,
+            header,
+            container,
+            checksums: Vec::new(),
+        })
     }
 
     /// Writes a descriptor, and lets `fill` write each of its buffers.
-    pub fn add(&mut self, name: &str, descriptor: &TensorDescriptor, mut fill: impl FnMut(usize, &mut dyn Write) -> Result<()>) -> Result<()> {
+    pub fn add(
+        &mut self,
+        name: &str,
+        descriptor: &TensorDescriptor,
+        mut fill: impl FnMut(usize, &mut dyn Write) -> Result<()>,
+    ) -> Result<()> {
         self.writer.write_with(name, descriptor, |buffer, out| {
             let mut out = Checksummed::new(out);
             fill(buffer, &mut out)?;
@@ -78,11 +95,20 @@ impl HurrayWriter {
     }
 
     /// Adds the first tensor, whose one buffer is already at [`FIRST_DATA_OFFSET`].
-    pub(super) fn add_in_place(&mut self, name: &str, descriptor: &TensorDescriptor, mut data: Checksummed<StagedWriter>) -> Result<()> {
+    pub(super) fn add_in_place(
+        &mut self,
+        name: &str,
+        descriptor: &TensorDescriptor,
+        mut data: Checksummed<StagedWriter>,
+    ) -> Result<()> {
         data.flush()?;
         self.checksums = data.checksums;
         self.writer.write_with(name, descriptor, |_, out| {
-            assert_eq!(out.stream_position()?, FIRST_DATA_OFFSET, "the descriptor ends before its data");
+            assert_eq!(
+                out.stream_position()?,
+                FIRST_DATA_OFFSET,
+                "the descriptor ends before its data"
+            );
             out.seek(SeekFrom::Start(FIRST_DATA_OFFSET + data.length))?;
             Ok(data.length)
         })
@@ -91,7 +117,12 @@ impl HurrayWriter {
     pub fn finish(self) -> Result<()> {
         let Container { mut kv, table, .. } = self.container;
         kv.retain(|(key, _)| key != MANIFEST_KEY);
-        let descriptors = self.writer.descriptors().iter().map(TensorDescriptor::encode).collect::<Result<Vec<_>, _>>()?;
+        let descriptors = self
+            .writer
+            .descriptors()
+            .iter()
+            .map(TensorDescriptor::encode)
+            .collect::<Result<Vec<_>, _>>()?;
         let manifest = Manifest {
             binding: manifest::binding(&self.header, self.writer.index_crc()?),
             kv_checksum: manifest::kv_checksum(&kv),

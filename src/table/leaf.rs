@@ -125,21 +125,38 @@ impl Collector {
     }
 
     /// A column's values take its name; its companions take `column:role`.
-    pub fn add(&mut self, column: &str, role: &str, descriptor: TensorDescriptor, buffers: Vec<Sink>) -> String {
+    pub fn add(
+        &mut self,
+        column: &str,
+        role: &str,
+        descriptor: TensorDescriptor,
+        buffers: Vec<Sink>,
+    ) -> String {
         let mut name = column.to_owned();
         if !role.is_empty() || !(1..=0xFFFF).contains(&name.len()) || self.taken.contains(&name) {
             let role = if role.is_empty() { ":values" } else { role };
             let base = [column, role].map(|part| &part[..part.floor_char_boundary(1024)]).concat();
-            let mut candidates = (0..).map(|n| if n == 0 { base.clone() } else { format!("{base}:{n}") });
-            name = candidates.find(|name| !self.taken.contains(name) && !self.column_names.contains(name)).unwrap_or_default();
+            let mut candidates =
+                (0..).map(|n| if n == 0 { base.clone() } else { format!("{base}:{n}") });
+            name = candidates
+                .find(|name| !self.taken.contains(name) && !self.column_names.contains(name))
+                .unwrap_or_default();
         }
         self.taken.insert(name.clone());
         self.tensors.push(Finished { name: name.clone(), descriptor, buffers });
         name
     }
 
-    pub fn add_dense(&mut self, at: (&str, &str), ty: ElementType, shape: &[u64], statistics: Option<Statistics>, data: Sink) -> Result<String> {
-        let descriptor = TensorDescriptor::dense(ty, Shape::new(shape.to_vec())?)?.with_statistics(statistics)?;
+    pub fn add_dense(
+        &mut self,
+        at: (&str, &str),
+        ty: ElementType,
+        shape: &[u64],
+        statistics: Option<Statistics>,
+        data: Sink,
+    ) -> Result<String> {
+        let descriptor = TensorDescriptor::dense(ty, Shape::new(shape.to_vec())?)?
+            .with_statistics(statistics)?;
         Ok(self.add(at.0, at.1, descriptor, vec![data]))
     }
 }
@@ -174,11 +191,19 @@ impl Offsets {
     /// The list that holds item `item`.
     pub fn slot_of(&self, item: u64) -> u64 {
         let Sink::Spooled(spool) = &self.sink else { return 0 };
-        let before = |piece: arrow::buffer::Buffer| piece.typed_data::<u64>().partition_point(|&offset| offset <= item) as u64;
+        let before = |piece: arrow::buffer::Buffer| {
+            piece.typed_data::<u64>().partition_point(|&offset| offset <= item) as u64
+        };
         spool.pieces().flatten().map(before).sum::<u64>() - 1
     }
 
     pub fn finish(self, at: (&str, &str), out: &mut Collector) -> Result<String> {
-        out.add_dense((at.0, &format!("{}:offsets", at.1)), ElementType::Int64, &[self.sink.len() / 8], None, self.sink)
+        out.add_dense(
+            (at.0, &format!("{}:offsets", at.1)),
+            ElementType::Int64,
+            &[self.sink.len() / 8],
+            None,
+            self.sink,
+        )
     }
 }

@@ -42,9 +42,19 @@ pub(crate) struct TableManifest {
 }
 
 impl TableManifest {
-    pub(super) fn new(schema: SchemaRef, layout: Layout, zones: Option<RecordBatch>) -> Result<Self> {
-        let encoded_zones = zones.as_ref().map(|zones| ipc(&zones.schema(), Some(zones))).transpose()?;
-        Ok(Self { schema, layout, encoded_zones: encoded_zones.unwrap_or_default(), zones: zones.into() })
+    pub(super) fn new(
+        schema: SchemaRef,
+        layout: Layout,
+        zones: Option<RecordBatch>,
+    ) -> Result<Self> {
+        let encoded_zones =
+            zones.as_ref().map(|zones| ipc(&zones.schema(), Some(zones))).transpose()?;
+        Ok(Self {
+            schema,
+            layout,
+            encoded_zones: encoded_zones.unwrap_or_default(),
+            zones: zones.into(),
+        })
     }
 
     /// Forgets what was only true of the values that were written.
@@ -54,13 +64,18 @@ impl TableManifest {
     }
 
     pub(super) fn zones(&self) -> Option<&RecordBatch> {
-        let decode = || without_panic(|| Ok(StreamReader::try_new(&self.encoded_zones[..], None)?.next().transpose()?));
+        let decode = || {
+            without_panic(|| {
+                Ok(StreamReader::try_new(&self.encoded_zones[..], None)?.next().transpose()?)
+            })
+        };
         self.zones.get_or_init(|| decode().ok().flatten()).as_ref()
     }
 }
 
 fn ipc(schema: &SchemaRef, batch: Option<&RecordBatch>) -> Result<Vec<u8>> {
-    let options = arrow::ipc::writer::IpcWriteOptions::try_new(8, false, arrow::ipc::MetadataVersion::V5)?;
+    let options =
+        arrow::ipc::writer::IpcWriteOptions::try_new(8, false, arrow::ipc::MetadataVersion::V5)?;
     let mut writer = StreamWriter::try_new_with_options(Vec::new(), schema, options)?;
     batch.into_iter().try_for_each(|batch| writer.write(batch))?;
     Ok(writer.into_inner()?)
@@ -89,12 +104,24 @@ pub(super) struct Manifest {
 impl Manifest {
     pub fn encode(&self) -> Result<Vec<u8>> {
         let (schema, layout, zones) = match self.table.as_deref() {
-            Some(table) => (ipc(&table.schema, None)?, serde_json::to_vec(&table.layout)?, &table.encoded_zones[..]),
+            Some(table) => (
+                ipc(&table.schema, None)?,
+                serde_json::to_vec(&table.layout)?,
+                &table.encoded_zones[..],
+            ),
             None => (Vec::new(), Vec::new(), &[][..]),
         };
         let checksums = bytemuck::cast_slice(&self.checksums);
         let mut body = Vec::new();
-        for section in [&self.binding[..], &self.kv_checksum, &self.descriptors, checksums, &schema, &layout, zones] {
+        for section in [
+            &self.binding[..],
+            &self.kv_checksum,
+            &self.descriptors,
+            checksums,
+            &schema,
+            &layout,
+            zones,
+        ] {
             body.extend((section.len() as u64).to_le_bytes());
             body.extend_from_slice(section);
         }
@@ -106,23 +133,35 @@ impl Manifest {
         let KvValue::Bytes(bytes) = value else { return Err(damaged()) };
         let (&prefix, mut body) = bytes.split_first_chunk::<8>().ok_or_else(damaged)?;
         let [version, checksum] = bytemuck::cast::<_, [u32; 2]>(prefix);
-        ensure!(version == VERSION, "its manifest has version {version}; this release of hry reads version {VERSION}");
+        ensure!(
+            version == VERSION,
+            "its manifest has version {version}; this release of hry reads version {VERSION}"
+        );
         ensure!(crc32c(body) == checksum, "its manifest is damaged: the checksum does not match");
         let mut section = || {
-            let length = bytemuck::pod_read_unaligned::<u64>(body.split_off(..8).ok_or_else(damaged)?);
+            let length =
+                bytemuck::pod_read_unaligned::<u64>(body.split_off(..8).ok_or_else(damaged)?);
             body.split_off(..length as usize).ok_or_else(damaged)
         };
-        let (binding, kv_checksum, descriptors) = (section()?.to_vec(), section()?.to_vec(), section()?.to_vec());
+        let (binding, kv_checksum, descriptors) =
+            (section()?.to_vec(), section()?.to_vec(), section()?.to_vec());
         let checksums = bytemuck::pod_collect_to_vec(section()?);
         let (schema, layout, zones) = (section()?, section()?, section()?);
         let mut table = None;
         if !schema.is_empty() {
-            let schema = without_panic(|| Ok(Arc::new(arrow::ipc::convert::try_schema_from_ipc_buffer(schema)?)))?;
+            let schema = without_panic(|| {
+                Ok(Arc::new(arrow::ipc::convert::try_schema_from_ipc_buffer(schema)?))
+            })?;
             let layout: Layout = serde_json::from_slice(layout)?;
             if layout.columns.len() != schema.fields().len() || layout.zone_rows == 0 {
                 return Err(damaged());
             }
-            table = Some(Arc::new(TableManifest { schema, layout, encoded_zones: zones.to_vec(), zones: OnceLock::new() }));
+            table = Some(Arc::new(TableManifest {
+                schema,
+                layout,
+                encoded_zones: zones.to_vec(),
+                zones: OnceLock::new(),
+            }));
         }
         Ok(Self { binding, kv_checksum, descriptors, checksums, table })
     }

@@ -16,11 +16,10 @@ mod writer;
 mod zones;
 
 pub(crate) use column_reader::{Selection, TableReader};
-pub use encode::{Encodings, Saving};
 pub(crate) use encode::{Encoded, encode_tensor};
+pub use encode::{Encodings, Saving};
 pub(crate) use file::{Ends, Placed, TensorFile};
 pub(crate) use file_writer::{Container, HurrayWriter};
-pub(crate) use manifest::MANIFEST_KEY;
 pub(crate) use reader::TensorReader;
 pub(crate) use verify::verify;
 pub(crate) use view::{Table, row_bytes};

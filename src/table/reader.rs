@@ -10,7 +10,9 @@ use arrow::buffer::{BooleanBuffer, Buffer, MutableBuffer};
 use hry_core::descriptor::TensorDescriptor;
 use hry_core::kernels::{Detail, Summary};
 use hry_core::layout::LayoutDescriptor;
-use hry_core::values::{Decoder, ValueBuffer, ValueType, has_bytewise_size, row_window, value_form};
+use hry_core::values::{
+    Decoder, ValueBuffer, ValueType, has_bytewise_size, row_window, value_form,
+};
 use hry_core::{ElementType, Tensor, crc32c};
 use parking_lot::Mutex;
 
@@ -64,7 +66,11 @@ impl TensorReader {
         let buffers = &self.placed(tensor)?.buffers;
         let locate = |(buffer, range): &Request| {
             let Range { start, end } = buffers[*buffer];
-            ensure!(range.end <= end - start, "its buffer of {} bytes is too short for its shape", end - start);
+            ensure!(
+                range.end <= end - start,
+                "its buffer of {} bytes is too short for its shape",
+                end - start
+            );
             Ok(start + range.start..start + range.end)
         };
         let mut ranges = requests.iter().map(locate).collect::<Result<Vec<_>>>()?;
@@ -73,9 +79,11 @@ impl TensorReader {
         // Blocks that are read for the first time are read whole, in the same requests.
         let (mut blocks, known) = (Vec::new(), verified.lock());
         for (buffer, range) in requests.iter().filter(|(_, range)| !range.is_empty()) {
-            let first = self.file.first_checksums[tensor] + buffers[..*buffer].iter().map(block_count).sum::<usize>();
+            let first = self.file.first_checksums[tensor]
+                + buffers[..*buffer].iter().map(block_count).sum::<usize>();
             for block in range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES) {
-                let (checksum, start) = (first + block as usize, buffers[*buffer].start + block * BLOCK_BYTES);
+                let (checksum, start) =
+                    (first + block as usize, buffers[*buffer].start + block * BLOCK_BYTES);
                 if !known.contains(&checksum) && blocks.last() != Some(&checksum) {
                     blocks.push(checksum);
                     ranges.push(start..buffers[*buffer].end.min(start + BLOCK_BYTES));
@@ -84,9 +92,14 @@ impl TensorReader {
         }
         drop(known);
         let mut read = self.source.read(&ranges)?;
-        for ((&block, bytes), range) in blocks.iter().zip(read.drain(requests.len()..)).zip(&ranges[requests.len()..]) {
+        for ((&block, bytes), range) in
+            blocks.iter().zip(read.drain(requests.len()..)).zip(&ranges[requests.len()..])
+        {
             let intact = crc32c(&bytes) == self.file.manifest.checksums[block];
-            ensure!(intact, "its data is damaged: the checksum of bytes {range:?} of the file does not match");
+            ensure!(
+                intact,
+                "its data is damaged: the checksum of bytes {range:?} of the file does not match"
+            );
         }
         verified.lock().extend(blocks);
         Ok(read)
@@ -97,11 +110,20 @@ impl TensorReader {
         self.named(tensor, || self.assemble(tensor, |node, requests| self.bytes(node, requests)))
     }
 
-    fn assemble(&self, tensor: usize, read: impl Fn(usize, &[Request]) -> Result<Vec<Buffer>>) -> Result<Tensor<Buffer>> {
+    fn assemble(
+        &self,
+        tensor: usize,
+        read: impl Fn(usize, &[Request]) -> Result<Vec<Buffer>>,
+    ) -> Result<Tensor<Buffer>> {
         let mut nodes = Vec::new();
         for node in self.file.family(tensor) {
             let descriptor = self.descriptor(node)?;
-            let whole: Vec<_> = descriptor.buffers().iter().map(|handle| 0..handle.byte_size()).enumerate().collect();
+            let whole: Vec<_> = descriptor
+                .buffers()
+                .iter()
+                .map(|handle| 0..handle.byte_size())
+                .enumerate()
+                .collect();
             nodes.push(Ok((descriptor.clone(), read(node, &whole)?)));
         }
         Tensor::from_nodes(&mut nodes.into_iter())?.ok_or_else(|| invalid!("it is missing"))
@@ -112,7 +134,9 @@ impl TensorReader {
         let size = self.descriptor(tensor)?.buffers()[buffer].byte_size();
         for start in (0..size).step_by(BATCH_BYTES) {
             let request = (buffer, start..size.min(start + BATCH_BYTES as u64));
-            let piece = self.named(tensor, || self.bytes(tensor, &[request])).in_file(&self.file.object.location)?;
+            let piece = self
+                .named(tensor, || self.bytes(tensor, &[request]))
+                .in_file(&self.file.object.location)?;
             out.write_all(&piece[0])?;
         }
         Ok(())
@@ -127,7 +151,8 @@ impl TensorReader {
         }
         let read = |node: usize, requests: &[Request]| {
             // Mapped bytes count as read only when they are decoded.
-            let mapped = self.placed(node)?.buffers.iter().map(|range| self.source.mapped(range.clone()));
+            let mapped =
+                self.placed(node)?.buffers.iter().map(|range| self.source.mapped(range.clone()));
             match mapped.collect::<Option<Vec<_>>>().filter(|_| self.verified.is_none()) {
                 Some(buffers) => Ok(buffers),
                 None => self.bytes(node, requests),
@@ -142,13 +167,23 @@ impl TensorReader {
     }
 
     /// For each of `runs` of values, calls `visit` with a decoder and the run's place in it.
-    pub fn with_decoders(&self, tensor: usize, runs: &[Range<u64>], mut visit: impl FnMut(&Decoder, Range<u64>)) -> Result<()> {
+    pub fn with_decoders(
+        &self,
+        tensor: usize,
+        runs: &[Range<u64>],
+        mut visit: impl FnMut(&Decoder, Range<u64>),
+    ) -> Result<()> {
         let descriptor = self.descriptor(tensor)?;
         let shape = self.value_form(tensor, runs)?.1;
         let row: u64 = shape.iter().skip(1).product::<u64>().max(1);
-        let window = |run: &Range<u64>| row_window(descriptor, run.start / row..run.end.div_ceil(row));
+        let window =
+            |run: &Range<u64>| row_window(descriptor, run.start / row..run.end.div_ceil(row));
         let whole = self.source.is_mapped() && self.verified.is_none();
-        let Some(windows) = runs.iter().map(|run| if whole { None } else { window(run) }).collect::<Option<Vec<_>>>() else {
+        let Some(windows) = runs
+            .iter()
+            .map(|run| if whole { None } else { window(run) })
+            .collect::<Option<Vec<_>>>()
+        else {
             let decoder = self.decoder(tensor)?;
             if whole {
                 let share = total(runs) as f64 / decoder.len().max(1) as f64;
@@ -158,12 +193,18 @@ impl TensorReader {
             return Ok(());
         };
         self.named(tensor, || {
-            let requests: Vec<_> = windows.iter().flat_map(|window| window.ranges.iter().cloned().enumerate()).collect();
+            let requests: Vec<_> = windows
+                .iter()
+                .flat_map(|window| window.ranges.iter().cloned().enumerate())
+                .collect();
             let mut buffers = self.bytes(tensor, &requests)?.into_iter();
             for (window, run) in windows.into_iter().zip(runs) {
                 let buffers = buffers.by_ref().take(window.ranges.len()).collect();
                 let skipped = window.first_row * row;
-                visit(&Decoder::new(Tensor::new(window.descriptor, buffers)?)?, run.start - skipped..run.end - skipped);
+                visit(
+                    &Decoder::new(Tensor::new(window.descriptor, buffers)?)?,
+                    run.start - skipped..run.end - skipped,
+                );
             }
             Ok(())
         })
@@ -174,7 +215,10 @@ impl TensorReader {
         self.named(tensor, || {
             let (value_type, shape) = value_form(self.descriptor(tensor)?)?;
             let len = shape.iter().product();
-            ensure!(runs.iter().all(|run| run.start <= run.end && run.end <= len), "the table refers to values past its end");
+            ensure!(
+                runs.iter().all(|run| run.start <= run.end && run.end <= len),
+                "the table refers to values past its end"
+            );
             Ok((value_type, shape))
         })
     }
@@ -185,7 +229,8 @@ impl TensorReader {
         let width = value_type.width();
         if is_plain(descriptor) && value_type != ValueType::Bool {
             let byte = |value: u64| descriptor.byte_offset() + value * width as u64;
-            let requests: Vec<_> = runs.iter().map(|run| (0, byte(run.start)..byte(run.end))).collect();
+            let requests: Vec<_> =
+                runs.iter().map(|run| (0, byte(run.start)..byte(run.end))).collect();
             let mut pieces = self.named(tensor, || self.bytes(tensor, &requests))?;
             if pieces.len() == 1 {
                 return Ok(Numbers::new(value_type, pieces.remove(0)));
@@ -197,7 +242,9 @@ impl TensorReader {
         // Nothing is allocated until the buffers are known to hold what the shape claims.
         let (mut values, mut filled) = (None, 0);
         self.with_decoders(tensor, runs, |decoder, run| {
-            let out = values.get_or_insert_with(|| ValueBuffer::zeroed(value_type, total(runs) as usize)).bytes_mut();
+            let out = values
+                .get_or_insert_with(|| ValueBuffer::zeroed(value_type, total(runs) as usize))
+                .bytes_mut();
             let length = (run.end - run.start) as usize * width;
             decoder.read(run.start, &mut out[filled..filled + length]);
             filled += length;
@@ -215,24 +262,39 @@ impl TensorReader {
                 return Ok(BooleanBuffer::collect_bool(values.len(), |index| values[index] != 0));
             }
             let origin = descriptor.byte_offset();
-            let requests: Vec<_> = runs.iter().map(|run| (0, origin + run.start / 8..origin + run.end.div_ceil(8))).collect();
-            let bits = |run: &Range<u64>| (run.start % 8) as usize..(run.start % 8 + run.end - run.start) as usize;
+            let requests: Vec<_> = runs
+                .iter()
+                .map(|run| (0, origin + run.start / 8..origin + run.end.div_ceil(8)))
+                .collect();
+            let bits = |run: &Range<u64>| {
+                (run.start % 8) as usize..(run.start % 8 + run.end - run.start) as usize
+            };
             let pieces = self.bytes(tensor, &requests)?;
             if let ([piece], [run]) = (&pieces[..], runs) {
                 return Ok(BooleanBuffer::new(piece.clone(), bits(run).start, bits(run).len()));
             }
             let mut joined = BooleanBufferBuilder::new(total(runs) as usize);
-            pieces.iter().zip(runs).for_each(|(piece, run)| joined.append_packed_range(bits(run), piece));
+            pieces
+                .iter()
+                .zip(runs)
+                .for_each(|(piece, run)| joined.append_packed_range(bits(run), piece));
             Ok(joined.finish())
         })
     }
 
     /// Passes all values to `visit` in bounded pieces.
-    pub fn for_each_piece(&self, tensor: usize, mut visit: impl FnMut(Numbers) -> Result<()>) -> Result<()> {
+    pub fn for_each_piece(
+        &self,
+        tensor: usize,
+        mut visit: impl FnMut(Numbers) -> Result<()>,
+    ) -> Result<()> {
         const STEP: u64 = 1 << 20;
         let len = self.value_form(tensor, &[])?.1.iter().product();
         let outcome = (0..len).step_by(STEP as usize).try_for_each(|start| {
-            visit(self.values(tensor, std::slice::from_ref(&(start..len.min(start + STEP)))).in_file(&self.file.object.location)?)
+            visit(
+                self.values(tensor, std::slice::from_ref(&(start..len.min(start + STEP))))
+                    .in_file(&self.file.object.location)?,
+            )
         });
         self.release(tensor);
         outcome

@@ -27,13 +27,31 @@ pub(super) struct ColumnStorage {
 pub(super) enum Form {
     Null,
     /// `shape` is the tensor's, less its first dimension.
-    Values { tensor: String, shape: Vec<u64> },
-    Bytes { offsets: String, bytes: String },
-    Dictionary { codes: String, offsets: String, bytes: String },
+    Values {
+        tensor: String,
+        shape: Vec<u64>,
+    },
+    Bytes {
+        offsets: String,
+        bytes: String,
+    },
+    Dictionary {
+        codes: String,
+        offsets: String,
+        bytes: String,
+    },
     /// A list of any kind whose rows have one length.
-    FixedList { length: u64, item: Box<ColumnStorage> },
-    List { offsets: String, item: Box<ColumnStorage> },
-    Struct { fields: Vec<ColumnStorage> },
+    FixedList {
+        length: u64,
+        item: Box<ColumnStorage>,
+    },
+    List {
+        offsets: String,
+        item: Box<ColumnStorage>,
+    },
+    Struct {
+        fields: Vec<ColumnStorage>,
+    },
 }
 
 pub(super) fn is_bytes(data_type: &DataType) -> bool {
@@ -46,7 +64,9 @@ pub(super) fn stand_in(data_type: &DataType) -> Option<DataType> {
     match data_type {
         DataType::Dictionary(_, values) if !is_bytes(values) => Some(DataType::clone(values)),
         DataType::RunEndEncoded(_, values) => Some(values.data_type().clone()),
-        DataType::ListView(item) | DataType::LargeListView(item) => Some(DataType::LargeList(Arc::clone(item))),
+        DataType::ListView(item) | DataType::LargeListView(item) => {
+            Some(DataType::LargeList(Arc::clone(item)))
+        }
         _ => None,
     }
 }
@@ -92,7 +112,11 @@ impl ColumnStorage {
             Form::List { offsets, item } => (vec![offsets], std::slice::from_ref(item)),
             Form::Struct { fields } => (vec![], fields),
         };
-        own.into_iter().chain(&self.validity).map(String::as_str).chain(children.iter().flat_map(Self::tensors)).collect()
+        own.into_iter()
+            .chain(&self.validity)
+            .map(String::as_str)
+            .chain(children.iter().flat_map(Self::tensors))
+            .collect()
     }
 
     /// The one tensor that holds the column's values as `[rows, …]`, and the length of a row.
@@ -126,38 +150,61 @@ impl ColumnStorage {
         };
         let count = |name: &str, types: &[ValueType]| -> Result<u64> {
             let (value_type, shape) = form(name)?;
-            ensure!(types.contains(&value_type), "tensor `{name}` no longer has the type {}", types[0].element_type());
+            ensure!(
+                types.contains(&value_type),
+                "tensor `{name}` no longer has the type {}",
+                types[0].element_type()
+            );
             Ok(shape.iter().product())
         };
-        let bounds = |offsets: &str| Ok::<_, crate::Error>(count(offsets, &[ValueType::I64])?.checked_sub(1));
+        let bounds = |offsets: &str| {
+            Ok::<_, crate::Error>(count(offsets, &[ValueType::I64])?.checked_sub(1))
+        };
         let slots = match &self.form {
             Form::Null => None,
             Form::Values { tensor, shape } => {
-                let (value_type, lanes) = leaf_form(data_type).ok_or_else(|| mismatch(data_type))?;
-                ensure!(form(tensor)?.1.get(1..) == Some(shape), "tensor `{tensor}` no longer has rows of shape {shape:?}");
+                let (value_type, lanes) =
+                    leaf_form(data_type).ok_or_else(|| mismatch(data_type))?;
+                ensure!(
+                    form(tensor)?.1.get(1..) == Some(shape),
+                    "tensor `{tensor}` no longer has rows of shape {shape:?}"
+                );
                 count(tensor, &[value_type])?.checked_div(lanes as u64)
             }
-            Form::Bytes { offsets, bytes } => count(bytes, &[ValueType::U8]).and(bounds(offsets))?,
+            Form::Bytes { offsets, bytes } => {
+                count(bytes, &[ValueType::U8]).and(bounds(offsets))?
+            }
             Form::Dictionary { codes, offsets, bytes } => {
                 count(bytes, &[ValueType::U8]).and(bounds(offsets))?;
                 Some(count(codes, &[ValueType::U8, ValueType::U16, ValueType::U32])?)
             }
-            Form::FixedList { length, item } => {
-                item.check(item_field(data_type)?.data_type(), file)?.and_then(|items| items.checked_div(*length))
+            Form::FixedList { length, item } => item
+                .check(item_field(data_type)?.data_type(), file)?
+                .and_then(|items| items.checked_div(*length)),
+            Form::List { offsets, item } => {
+                item.check(item_field(data_type)?.data_type(), file).and(bounds(offsets))?
             }
-            Form::List { offsets, item } => item.check(item_field(data_type)?.data_type(), file).and(bounds(offsets))?,
             Form::Struct { fields } => {
                 let DataType::Struct(types) = data_type else { return Err(mismatch(data_type)) };
-                agreed(fields.iter().zip(types).map(|(field, of)| field.check(of.data_type(), file)))?
+                agreed(
+                    fields.iter().zip(types).map(|(field, of)| field.check(of.data_type(), file)),
+                )?
             }
         };
-        agreed([Ok(slots), self.validity.as_ref().map(|name| count(name, &[ValueType::Bool])).transpose()])
+        agreed([
+            Ok(slots),
+            self.validity.as_ref().map(|name| count(name, &[ValueType::Bool])).transpose(),
+        ])
     }
 }
 
 /// The one count among `counts`.
 pub(super) fn agreed(counts: impl IntoIterator<Item = Result<Option<u64>>>) -> Result<Option<u64>> {
-    let counts: Vec<u64> = counts.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
-    ensure!(counts.windows(2).all(|pair| pair[0] == pair[1]), "its tensors differ in their number of rows");
+    let counts: Vec<u64> =
+        counts.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
+    ensure!(
+        counts.windows(2).all(|pair| pair[0] == pair[1]),
+        "its tensors differ in their number of rows"
+    );
     Ok(counts.first().copied())
 }

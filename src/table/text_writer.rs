@@ -52,7 +52,9 @@ impl Dictionary {
             }
         }
         if let Some(given) = given {
-            let code = |(row, key): (usize, usize)| if array.is_valid(row) { codes[key] } else { NULL_CODE };
+            let code = |(row, key): (usize, usize)| {
+                if array.is_valid(row) { codes[key] } else { NULL_CODE }
+            };
             codes = given.normalized_keys().into_iter().enumerate().map(code).collect();
         }
         Ok(Some(codes))
@@ -84,32 +86,47 @@ impl TextWriter {
             space: Arc::clone(&shared.space),
         };
         let typed = matches!(data_type, DataType::Dictionary(..));
-        Ok(Self { typed, dictionary: Some(dictionary), offsets: Offsets::new(shared)?, bytes: Sink::new(shared) })
+        Ok(Self {
+            typed,
+            dictionary: Some(dictionary),
+            offsets: Offsets::new(shared)?,
+            bytes: Sink::new(shared),
+        })
     }
 
     pub fn append(&mut self, array: &ArrayRef, shared: &Shared) -> Result<()> {
         if let Some(dictionary) = &mut self.dictionary {
             let codes = dictionary.encode(array, MAX_DICTIONARY_BYTES[usize::from(self.typed)])?;
             let charged = std::mem::replace(&mut dictionary.charged, dictionary.memory);
-            let affordable = dictionary.space.account(charged, dictionary.memory) || dictionary.memory < 64 << 10;
+            let affordable = dictionary.space.account(charged, dictionary.memory)
+                || dictionary.memory < 64 << 10;
             if let Some(codes) = codes.filter(|_| affordable || self.typed) {
-                codes.iter().filter(|&&code| code != NULL_CODE).for_each(|&code| dictionary.used[code as usize] = true);
+                codes
+                    .iter()
+                    .filter(|&&code| code != NULL_CODE)
+                    .for_each(|&code| dictionary.used[code as usize] = true);
                 return dictionary.codes.append(bytemuck::cast_slice(&codes));
             }
             self.expand()?;
         }
         let array = cast(array, &DataType::LargeBinary)?;
         let array = array.as_binary::<i64>();
-        self.offsets.append(array.iter().map(|value| value.map_or(0, |value| value.len() as u64)))?;
-        let valid = array.nulls().map_or(vec![(0, array.len())], |nulls| nulls.valid_slices().collect());
+        self.offsets
+            .append(array.iter().map(|value| value.map_or(0, |value| value.len() as u64)))?;
+        let valid =
+            array.nulls().map_or(vec![(0, array.len())], |nulls| nulls.valid_slices().collect());
         let offset = |row: usize| array.value_offsets()[row] as usize;
-        valid.into_iter().try_for_each(|(start, end)| self.bytes.append(&array.value_data()[offset(start)..offset(end)], Some(shared)))
+        valid.into_iter().try_for_each(|(start, end)| {
+            self.bytes.append(&array.value_data()[offset(start)..offset(end)], Some(shared))
+        })
     }
 
     /// Appends empty values.
     pub fn append_filler(&mut self, count: u64) -> Result<()> {
         match &mut self.dictionary {
-            Some(dictionary) => (0..count).try_for_each(|_| dictionary.codes.append(&NULL_CODE.to_le_bytes())),
+            Some(dictionary) => {
+                (0..count).try_for_each(|_| dictionary.codes.append(&NULL_CODE.to_le_bytes()))
+            }
             None => self.offsets.append((0..count).map(|_| 0)),
         }
     }
@@ -119,7 +136,9 @@ impl TextWriter {
         let Some(dictionary) = self.dictionary.take() else { return Ok(()) };
         for piece in dictionary.codes.pieces() {
             let piece = piece?;
-            let values = piece.typed_data::<u32>().iter().map(|&code| dictionary.entries.get_index(code as usize).map_or(&[][..], |entry| entry));
+            let values = piece.typed_data::<u32>().iter().map(|&code| {
+                dictionary.entries.get_index(code as usize).map_or(&[][..], |entry| entry)
+            });
             self.store(values)?;
         }
         Ok(())
@@ -130,8 +149,17 @@ impl TextWriter {
         values.try_for_each(|value| self.bytes.append(value, None))
     }
 
-    pub fn finish(mut self, at: (&str, &str), shape: &[u64], shared: &Shared, out: &mut Collector) -> Result<Form> {
-        let distinct = self.dictionary.as_ref().map_or(0, |dictionary| dictionary.used.iter().filter(|&&used| used).count());
+    pub fn finish(
+        mut self,
+        at: (&str, &str),
+        shape: &[u64],
+        shared: &Shared,
+        out: &mut Collector,
+    ) -> Result<Form> {
+        let distinct = self
+            .dictionary
+            .as_ref()
+            .map_or(0, |dictionary| dictionary.used.iter().filter(|&&used| used).count());
         if distinct == 0 || (!self.typed && 2 * distinct as u64 > shape.iter().product()) {
             self.expand()?;
         }
@@ -140,19 +168,45 @@ impl TextWriter {
             // Entries that no row refers to are dropped, so nothing filtered out is in the file.
             let kept = dictionary.entries.iter().zip(&dictionary.used).filter(|(_, used)| **used);
             self.store(kept.map(|(entry, _)| &**entry))?;
-            let ranks: Vec<u32> = dictionary.used.iter().scan(0, |next, &used| Some(std::mem::replace(next, *next + u32::from(used)))).collect();
-            let code_type = [ElementType::Uint8, ElementType::Uint16].into_iter().find(|ty| distinct <= 1 << ty.bits());
-            let (code_type, mut sink) = (code_type.unwrap_or(ElementType::Uint32), Sink::new(shared));
+            let ranks: Vec<u32> = dictionary
+                .used
+                .iter()
+                .scan(0, |next, &used| Some(std::mem::replace(next, *next + u32::from(used))))
+                .collect();
+            let code_type = [ElementType::Uint8, ElementType::Uint16]
+                .into_iter()
+                .find(|ty| distinct <= 1 << ty.bits());
+            let (code_type, mut sink) =
+                (code_type.unwrap_or(ElementType::Uint32), Sink::new(shared));
             for piece in dictionary.codes.pieces() {
                 let piece = piece?;
-                let ranked = piece.typed_data::<u32>().iter().map(|&code| ranks.get(code as usize).map_or(0, |&rank| rank));
-                let bytes: Vec<u8> = ranked.flat_map(|code| code.to_le_bytes().into_iter().take(code_type.bits() as usize / 8)).collect();
+                let ranked = piece
+                    .typed_data::<u32>()
+                    .iter()
+                    .map(|&code| ranks.get(code as usize).map_or(0, |&rank| rank));
+                let bytes: Vec<u8> = ranked
+                    .flat_map(|code| {
+                        code.to_le_bytes().into_iter().take(code_type.bits() as usize / 8)
+                    })
+                    .collect();
                 sink.append(&bytes, None)?;
             }
-            codes = Some(out.add_dense((at.0, &format!("{}:codes", at.1)), code_type, shape, None, sink)?);
+            codes = Some(out.add_dense(
+                (at.0, &format!("{}:codes", at.1)),
+                code_type,
+                shape,
+                None,
+                sink,
+            )?);
         }
         let offsets = self.offsets.finish(at, out)?;
-        let bytes = out.add_dense((at.0, &format!("{}:bytes", at.1)), ElementType::Uint8, &[self.bytes.len()], None, self.bytes)?;
+        let bytes = out.add_dense(
+            (at.0, &format!("{}:bytes", at.1)),
+            ElementType::Uint8,
+            &[self.bytes.len()],
+            None,
+            self.bytes,
+        )?;
         Ok(match codes {
             Some(codes) => Form::Dictionary { codes, offsets, bytes },
             None => Form::Bytes { offsets, bytes },

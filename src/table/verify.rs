@@ -26,14 +26,21 @@ pub(crate) fn verify(file: &Arc<TensorFile>, progress: &Progress) -> Result<Vec<
     if file.has_own_manifest() {
         check_copies(&reader)?;
     } else {
-        ensure!(file.header.first_descriptor_offset != FIRST_DESCRIPTOR_OFFSET, "its header or manifest is damaged");
+        ensure!(
+            file.header.first_descriptor_offset != FIRST_DESCRIPTOR_OFFSET,
+            "its header or manifest is damaged"
+        );
         if file.table_manifest().is_some() {
-            warnings.push("another program saved it again, so it has no checksums or zone maps".to_owned());
+            warnings.push(
+                "another program saved it again, so it has no checksums or zone maps".to_owned(),
+            );
         }
     }
     let table = file.table_manifest().map(|_| Table::new(file, &[]).map(Arc::new)).transpose()?;
-    let nullable = table.iter().flat_map(|table| &table.columns).filter(|column| column.has_nulls());
-    let has_fillers: HashSet<String> = nullable.flat_map(|column| column.tensors()).map(String::from).collect();
+    let nullable =
+        table.iter().flat_map(|table| &table.columns).filter(|column| column.has_nulls());
+    let has_fillers: HashSet<String> =
+        nullable.flat_map(|column| column.tensors()).map(String::from).collect();
     file.describe_all(&reader.source)?;
     progress.expect(file.roots().map(|tensor| file.footprint(tensor)).sum());
     let progress = progress.clone();
@@ -52,10 +59,18 @@ pub(crate) fn verify(file: &Arc<TensorFile>, progress: &Progress) -> Result<Vec<
 
 fn check_copies(reader: &TensorReader) -> Result<()> {
     let file = &reader.file;
-    ensure!(kv_checksum(&file.kv) == file.manifest.kv_checksum, "its KV section is damaged: the checksum does not match");
+    ensure!(
+        kv_checksum(&file.kv) == file.manifest.kv_checksum,
+        "its KV section is damaged: the checksum does not match"
+    );
     for (tensor, entry) in file.index.iter().enumerate() {
-        let same = *reader.source.read_one(entry.descriptor.clone())? == *reader.descriptor(tensor)?.encode()?;
-        ensure!(same, "the descriptor of tensor `{}` differs from its copy in the manifest", entry.name);
+        let same = *reader.source.read_one(entry.descriptor.clone())?
+            == *reader.descriptor(tensor)?.encode()?;
+        ensure!(
+            same,
+            "the descriptor of tensor `{}` differs from its copy in the manifest",
+            entry.name
+        );
     }
     Ok(())
 }
@@ -63,7 +78,8 @@ fn check_copies(reader: &TensorReader) -> Result<()> {
 fn check_tensor(reader: &TensorReader, tensor: usize, has_fillers: bool) -> Result<Option<String>> {
     let descriptor = reader.descriptor(tensor)?;
     let unchecked = |cause: &dyn std::fmt::Display| {
-        (0..descriptor.buffers().len()).try_for_each(|buffer| reader.copy_buffer(tensor, buffer, &mut std::io::sink()))?;
+        (0..descriptor.buffers().len())
+            .try_for_each(|buffer| reader.copy_buffer(tensor, buffer, &mut std::io::sink()))?;
         let is_head = descriptor.layout().composition().is_some();
         Ok((!is_head).then(|| format!("its values were not checked: {cause}")))
     };
@@ -73,28 +89,53 @@ fn check_tensor(reader: &TensorReader, tensor: usize, has_fillers: bool) -> Resu
     };
     if !is_plain(descriptor) {
         match reader.decoder(tensor) {
-            Err(error) if matches!(error.root(), Error::Format(hry_core::Error::Unsupported(_))) => return unchecked(error.root()),
+            Err(error)
+                if matches!(error.root(), Error::Format(hry_core::Error::Unsupported(_))) =>
+            {
+                return unchecked(error.root());
+            }
             decoder => decoder?.check_codes()?,
         }
     }
     let summary = reader.summarize(tensor)?;
     check_statistics(descriptor, &summary, value_type, has_fillers)?;
-    Ok(has_bytewise_size(descriptor).then(|| "it has one byte for each boolean, not one bit".to_owned()))
+    Ok(has_bytewise_size(descriptor)
+        .then(|| "it has one byte for each boolean, not one bit".to_owned()))
 }
 
-fn check_statistics(descriptor: &TensorDescriptor, summary: &Summary, value_type: hry_core::values::ValueType, has_fillers: bool) -> Result<()> {
+fn check_statistics(
+    descriptor: &TensorDescriptor,
+    summary: &Summary,
+    value_type: hry_core::values::ValueType,
+    has_fillers: bool,
+) -> Result<()> {
     // The specification does not say what the statistics of complex numbers are.
-    let Some(declared) = descriptor.statistics().filter(|_| !descriptor.element_type().is_complex()) else { return Ok(()) };
+    let Some(declared) =
+        descriptor.statistics().filter(|_| !descriptor.element_type().is_complex())
+    else {
+        return Ok(());
+    };
     let actual = summary.statistics(value_type);
     let slack = TOLERANCE * (actual.value_mean.abs() + actual.value_stddev);
-    for ((name, declared, is_declared), (_, actual, is_known)) in declared.fields().into_iter().zip(actual.fields()) {
+    for ((name, declared, is_declared), (_, actual, is_known)) in
+        declared.fields().into_iter().zip(actual.fields())
+    {
         let agrees = match (declared, actual) {
             _ if !is_declared || !is_known => true,
             // A sparse layout may count the zeros that it stores.
             (Statistic::Count(count), _) if descriptor.layout().nnz() == Some(count) => true,
-            (Statistic::Real(_), _) if has_fillers || (name == "sparsity_ratio" && descriptor.layout().nnz().is_some()) => true,
+            (Statistic::Real(_), _)
+                if has_fillers
+                    || (name == "sparsity_ratio" && descriptor.layout().nnz().is_some()) =>
+            {
+                true
+            }
             (Statistic::Real(declared), Statistic::Real(actual)) => {
-                let slack = if matches!(name, "value_mean" | "value_stddev") { slack } else { 1e-6 * actual.abs() };
+                let slack = if matches!(name, "value_mean" | "value_stddev") {
+                    slack
+                } else {
+                    1e-6 * actual.abs()
+                };
                 declared == actual || (declared - actual).abs() <= slack
             }
             _ => declared == actual,
@@ -109,7 +150,9 @@ fn check_statistics(descriptor: &TensorDescriptor, summary: &Summary, value_type
 fn check_columns(table: &Arc<Table>) -> Result<()> {
     fn read(reader: &TableReader, column: usize, rows: Selection) -> Result<()> {
         match reader.read(column, &rows) {
-            Err(Error::BatchTooLarge) => rows.halves().into_iter().try_for_each(|half| read(reader, column, half)),
+            Err(Error::BatchTooLarge) => {
+                rows.halves().into_iter().try_for_each(|half| read(reader, column, half))
+            }
             other => other.map(drop),
         }
     }

@@ -14,9 +14,9 @@ use super::manifest::{Layout, TableManifest};
 use super::zones::ZoneBuilder;
 use crate::Result;
 use crate::error::{Context, ensure};
+use crate::mapping::sections;
 use crate::mapping::tensor_type::{leaf_type, list_child, map_children, retyped};
 use crate::mapping::values::{data_type, value_type};
-use crate::mapping::sections;
 use crate::store::{SpoolSpace, StagedFile};
 
 /// Writes batches to one file. Columns are contiguous, so all but the widest wait in spools.
@@ -29,8 +29,16 @@ pub(crate) struct TableWriter {
 }
 
 impl TableWriter {
-    pub fn new(file: &StagedFile, schema: SchemaRef, encodings: &Encodings, space: &Arc<SpoolSpace>) -> Result<Self> {
-        let shared = Shared { space: Arc::clone(space), first_place: Mutex::new(Some(file.writer(FIRST_DATA_OFFSET)?)) };
+    pub fn new(
+        file: &StagedFile,
+        schema: SchemaRef,
+        encodings: &Encodings,
+        space: &Arc<SpoolSpace>,
+    ) -> Result<Self> {
+        let shared = Shared {
+            space: Arc::clone(space),
+            first_place: Mutex::new(Some(file.writer(FIRST_DATA_OFFSET)?)),
+        };
         let encoding = |field: &Field| {
             let rank = 1 + usize::from(list_child(field.data_type()).is_some());
             encodings.find(field.name(), leaf_type(field.data_type()).is_floating(), rank)
@@ -38,17 +46,26 @@ impl TableWriter {
         let column = |field: &Field| {
             let leaf = leaf_type(field.data_type());
             let numeric = value_type(leaf).is_some() && *leaf != DataType::Boolean;
-            ensure!(numeric || encoding(field).is_none(), "only numbers can be cast or quantized, not {leaf}");
+            ensure!(
+                numeric || encoding(field).is_none(),
+                "only numbers can be cast or quantized, not {leaf}"
+            );
             ColumnWriter::new(field, encoding(field), &shared, 0)
         };
-        let columns = schema.fields().iter().map(|field| column(field).in_column(field.name())).collect::<Result<_>>()?;
+        let columns = schema
+            .fields()
+            .iter()
+            .map(|field| column(field).in_column(field.name()))
+            .collect::<Result<_>>()?;
         // Encoding changes values after the zone maps would have seen them.
         let zones = ZoneBuilder::new(&schema, |column| encoding(schema.field(column)).is_none());
         Ok(Self { schema, columns, zones, shared, rows: 0 })
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        for ((column, array), field) in self.columns.iter_mut().zip(batch.columns()).zip(self.schema.fields()) {
+        for ((column, array), field) in
+            self.columns.iter_mut().zip(batch.columns()).zip(self.schema.fields())
+        {
             column.append(array, &self.shared).in_column(field.name())?;
         }
         self.rows += batch.num_rows() as u64;
@@ -59,8 +76,10 @@ impl TableWriter {
         let mut out = Collector::new(self.schema.fields().iter().map(|field| field.name().clone()));
         let (mut fields, mut columns, mut savings) = (Vec::new(), Vec::new(), Vec::new());
         for (column, field) in self.columns.into_iter().zip(self.schema.fields()) {
-            let mut finish = Finish { column: field.name(), shared: &self.shared, out: &mut out, encoded: None };
-            columns.push(column.finish("", &[self.rows], false, &mut finish).in_column(field.name())?);
+            let mut finish =
+                Finish { column: field.name(), shared: &self.shared, out: &mut out, encoded: None };
+            columns
+                .push(column.finish("", &[self.rows], false, &mut finish).in_column(field.name())?);
             fields.push(match finish.encoded {
                 Some((saving, leaf)) => {
                     savings.push(saving);
@@ -70,10 +89,26 @@ impl TableWriter {
             });
         }
         let mut metadata = self.schema.metadata().clone();
-        let kv = metadata.remove(sections::KV_KEY).map(|json| sections::kv_from_json(&json)).transpose()?;
-        let layout = Layout { rows: self.rows, columns, zone_rows: self.zones.zone_rows, sorted: self.zones.sorted() };
-        let table = TableManifest::new(Arc::new(Schema::new_with_metadata(fields, metadata)), layout, self.zones.finish()?)?;
-        let container = Container { kv: kv.unwrap_or_default(), sorted_index: false, table: Some(table.into()) };
+        let kv = metadata
+            .remove(sections::KV_KEY)
+            .map(|json| sections::kv_from_json(&json))
+            .transpose()?;
+        let layout = Layout {
+            rows: self.rows,
+            columns,
+            zone_rows: self.zones.zone_rows,
+            sorted: self.zones.sorted(),
+        };
+        let table = TableManifest::new(
+            Arc::new(Schema::new_with_metadata(fields, metadata)),
+            layout,
+            self.zones.finish()?,
+        )?;
+        let container = Container {
+            kv: kv.unwrap_or_default(),
+            sorted_index: false,
+            table: Some(table.into()),
+        };
 
         let mut writer = HurrayWriter::new(file, container)?;
         out.tensors.sort_by_key(|tensor| !matches!(tensor.buffers[0], Sink::InPlace(_)));

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, ArrowNumericType, AsArray, BooleanArray, LargeStringArray, PrimitiveArray, RecordBatch, UInt64Array, make_comparator};
+use arrow::array::{
+    Array, ArrayRef, ArrowNumericType, AsArray, BooleanArray, LargeStringArray, PrimitiveArray,
+    RecordBatch, UInt64Array, make_comparator,
+};
+use arrow::array::{downcast_primitive_array, downcast_temporal_array};
 use arrow::compute::{self, cast, concat, nullif};
 use arrow::datatypes::{DataType, Float64Type, Schema, UInt64Type};
-use arrow::array::{downcast_primitive_array, downcast_temporal_array};
 
 use crate::Result;
 
@@ -30,8 +33,12 @@ impl ZoneStats {
     pub(super) fn read(maps: &RecordBatch, column: usize) -> Option<Self> {
         let part = |part: &str| maps.column_by_name(&format!("{column}.{part}"));
         // NaN sorts outside every bound, on the side of its sign.
-        let has_nan = BooleanArray::from_unary(part("nans")?.as_primitive_opt::<UInt64Type>()?, |nans| nans > 0);
-        let (min, max) = (nullif(part("min")?, &has_nan).ok()?, nullif(part("max")?, &has_nan).ok()?);
+        let has_nan =
+            BooleanArray::from_unary(part("nans")?.as_primitive_opt::<UInt64Type>()?, |nans| {
+                nans > 0
+            });
+        let (min, max) =
+            (nullif(part("min")?, &has_nan).ok()?, nullif(part("max")?, &has_nan).ok()?);
         let exact = !min.data_type().is_string();
         Some(Self { min, max, nulls: part("nulls")?.as_primitive_opt()?.clone(), exact })
     }
@@ -49,20 +56,30 @@ impl Zone {
     fn of(array: &ArrayRef) -> Result<Option<Self>> {
         let nulls = array.logical_null_count() as u64;
         let mut values = match array.data_type() {
-            DataType::Dictionary(_, values) if values.is_string() => cast(array, &DataType::LargeUtf8)?,
+            DataType::Dictionary(_, values) if values.is_string() => {
+                cast(array, &DataType::LargeUtf8)?
+            }
             data_type if data_type.is_string() => cast(array, &DataType::LargeUtf8)?,
             DataType::Interval(_) => return Ok(None),
             _ => Arc::clone(array),
         };
         if array.data_type().is_floating() {
-            let is_nan = BooleanArray::from_unary(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>(), f64::is_nan);
+            let is_nan = BooleanArray::from_unary(
+                cast(array, &DataType::Float64)?.as_primitive::<Float64Type>(),
+                f64::is_nan,
+            );
             values = if is_nan.true_count() > 0 { nullif(array, &is_nan)? } else { values };
         }
-        Ok(bounds(&values).map(|bounds| Self { bounds, nulls, nans: values.logical_null_count() as u64 - nulls }))
+        Ok(bounds(&values).map(|bounds| Self {
+            bounds,
+            nulls,
+            nans: values.logical_null_count() as u64 - nulls,
+        }))
     }
 
     fn merge(&mut self, other: &Self) -> Result<()> {
-        self.bounds = bounds(&concat(&[&self.bounds, &other.bounds])?).unwrap_or_else(|| Arc::clone(&self.bounds));
+        self.bounds = bounds(&concat(&[&self.bounds, &other.bounds])?)
+            .unwrap_or_else(|| Arc::clone(&self.bounds));
         self.nulls += other.nulls;
         self.nans += other.nans;
         Ok(())
@@ -122,14 +139,21 @@ impl ZoneBuilder {
     pub fn new(schema: &Schema, wanted: impl Fn(usize) -> bool) -> Self {
         let suits = |&index: &usize| {
             let data_type = schema.field(index).data_type();
-            wanted(index) && !data_type.is_nested() && matches!(Zone::of(&arrow::array::new_empty_array(data_type)), Ok(Some(_)))
+            wanted(index)
+                && !data_type.is_nested()
+                && matches!(Zone::of(&arrow::array::new_empty_array(data_type)), Ok(Some(_)))
         };
         let column = |index| ColumnZones { index, zones: Vec::new(), sorted: true };
-        Self { columns: (0..schema.fields().len()).filter(suits).map(column).collect(), rows: 0, zone_rows: FIRST_ZONE_ROWS }
+        Self {
+            columns: (0..schema.fields().len()).filter(suits).map(column).collect(),
+            rows: 0,
+            zone_rows: FIRST_ZONE_ROWS,
+        }
     }
 
     pub fn append(&mut self, batch: &RecordBatch) -> Result<()> {
-        let max_zones = (MAX_CELLS / self.columns.len().max(1)).max(MIN_ZONES).next_multiple_of(2) as u64;
+        let max_zones =
+            (MAX_CELLS / self.columns.len().max(1)).max(MIN_ZONES).next_multiple_of(2) as u64;
         let mut done = 0;
         while done < batch.num_rows() {
             if self.rows == max_zones * self.zone_rows {
@@ -140,7 +164,10 @@ impl ZoneBuilder {
             for ColumnZones { index, zones, sorted } in &mut self.columns {
                 let values = batch.column(*index).slice(done, count);
                 let Some(zone) = Zone::of(&values)? else { continue };
-                let follows = |last: &Zone| make_comparator(&last.bounds, &zone.bounds, Default::default()).is_ok_and(|cmp| cmp(1, 0).is_le());
+                let follows = |last: &Zone| {
+                    make_comparator(&last.bounds, &zone.bounds, Default::default())
+                        .is_ok_and(|cmp| cmp(1, 0).is_le())
+                };
                 *sorted = *sorted && ascends(&values) && zones.last().is_none_or(follows);
                 match zones.last_mut().filter(|_| filled > 0) {
                     Some(last) => last.merge(&zone)?,
@@ -167,7 +194,11 @@ impl ZoneBuilder {
 
     /// The columns that ascend and have no nulls.
     pub fn sorted(&self) -> Vec<usize> {
-        self.columns.iter().filter(|column| column.sorted && self.rows > 0).map(|column| column.index).collect()
+        self.columns
+            .iter()
+            .filter(|column| column.sorted && self.rows > 0)
+            .map(|column| column.index)
+            .collect()
     }
 
     /// One row for each zone, and four columns for each column that is mapped.
@@ -178,8 +209,15 @@ impl ZoneBuilder {
                 let bounds: Vec<_> = zones.iter().map(|zone| zone.bounds.slice(side, 1)).collect();
                 concat(&bounds.iter().map(AsRef::as_ref).collect::<Vec<_>>())
             };
-            let count = |of: fn(&Zone) -> u64| Arc::new(UInt64Array::from_iter_values(zones.iter().map(of))) as ArrayRef;
-            let parts = [("min", bound(0)?), ("max", bound(1)?), ("nulls", count(|z| z.nulls)), ("nans", count(|z| z.nans))];
+            let count = |of: fn(&Zone) -> u64| {
+                Arc::new(UInt64Array::from_iter_values(zones.iter().map(of))) as ArrayRef
+            };
+            let parts = [
+                ("min", bound(0)?),
+                ("max", bound(1)?),
+                ("nulls", count(|z| z.nulls)),
+                ("nans", count(|z| z.nans)),
+            ];
             arrays.extend(parts.map(|(part, array)| (format!("{index}.{part}"), array)));
         }
         Ok((!arrays.is_empty()).then(|| RecordBatch::try_from_iter(arrays)).transpose()?)

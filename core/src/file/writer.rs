@@ -43,7 +43,11 @@ impl<W: Write> FileWriter<W> {
     }
 
     /// Writes a tensor and its members, with one name for each in write order.
-    pub fn write<B: std::ops::Deref<Target = [u8]>>(&mut self, names: &[&str], tensor: &Tensor<B>) -> Result<()> {
+    pub fn write<B: std::ops::Deref<Target = [u8]>>(
+        &mut self,
+        names: &[&str],
+        tensor: &Tensor<B>,
+    ) -> Result<()> {
         let nodes = tensor.nodes();
         ensure!(names.len() == nodes.len(), "{} tensors have {} names", nodes.len(), names.len());
         self.check_names(names)?;
@@ -110,7 +114,8 @@ impl<W: Write> FileWriter<W> {
         );
         let names = self.entries.iter().map(|entry| entry.name.as_str());
         resolve_members(&names.zip(&self.descriptors).collect::<Vec<_>>())?;
-        let (kv, index) = (kv::encode(entries)?, index::encode(&self.entries, self.header.sorted_index)?);
+        let (kv, index) =
+            (kv::encode(entries)?, index::encode(&self.entries, self.header.sorted_index)?);
         check_section("KV section", kv.len() as u64)?;
         check_section("index", index.len() as u64)?;
         let kv = self.header.has_kv.then(|| self.put_section(&kv)).transpose()?;

@@ -29,7 +29,9 @@ pub struct Decoder<'a> {
 
 impl<'a> Decoder<'a> {
     /// Validates the buffers against the descriptor.
-    pub fn new<B: std::ops::Deref<Target = [u8]> + Send + Sync + 'a>(tensor: Tensor<B>) -> Result<Self> {
+    pub fn new<B: std::ops::Deref<Target = [u8]> + Send + Sync + 'a>(
+        tensor: Tensor<B>,
+    ) -> Result<Self> {
         let (elements, bytes) = (tensor.descriptor().shape().elements()?, tensor.stored_bytes());
         let decoder = Self::validate(tensor)?;
         if elements > FREE_EXPANSION_ELEMENTS.max(bytes.saturating_mul(MAX_ELEMENTS_PER_BYTE)) {
@@ -41,7 +43,9 @@ impl<'a> Decoder<'a> {
         Ok(decoder)
     }
 
-    fn validate<B: std::ops::Deref<Target = [u8]> + Send + Sync + 'a>(tensor: Tensor<B>) -> Result<Self> {
+    fn validate<B: std::ops::Deref<Target = [u8]> + Send + Sync + 'a>(
+        tensor: Tensor<B>,
+    ) -> Result<Self> {
         let (descriptor, buffers, members) = tensor.into_parts();
         let (value_type, shape) = value_form(&descriptor)?;
         let element_type = descriptor.element_type();

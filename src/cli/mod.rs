@@ -1,0 +1,68 @@
+//! The command line: arguments in, the library's results out.
+
+mod args;
+mod files;
+mod output;
+mod shell;
+mod sql;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use args::{Arguments, Command};
+use clap::{CommandFactory, Parser};
+use hry::Error;
+
+/// What a shell reports for a process that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
+
+pub fn main() -> ExitCode {
+    // The library turns a decoder's panic into an error, which is then the one line to show.
+    std::panic::set_hook(Box::new(|panic| {
+        if std::thread::current().name() == Some("main") {
+            eprintln!("hry: {panic}");
+        }
+    }));
+    let outcome = match Arguments::parse().command {
+        Command::Convert(arguments) => files::convert(&arguments),
+        Command::Sql(arguments) => sql::run(&arguments),
+        Command::Inspect { path } => files::inspect(&path),
+        Command::Verify { path } => files::verify(&path),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "hry", &mut script);
+            std::io::stdout().write_all(&script).map_err(Error::from)
+        }
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if matches!(error.root(), Error::Io(cause) if cause.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    report(&error);
+    if matches!(error.root(), Error::Cancelled) { INTERRUPTED.into() } else { ExitCode::FAILURE }
+}
+
+fn report(error: &Error) {
+    eprintln!(
+        "hry: {}",
+        printable(&error.to_string().lines().map(str::trim).collect::<Vec<_>>().join(" "))
+    );
+}
+
+/// `text` with nothing that a terminal would act on.
+fn printable(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    text.chars().for_each(|next| {
+        if next.is_control() { out.extend(next.escape_default()) } else { out.push(next) }
+    });
+    out
+}
+
+/// Resolves at Ctrl-C or a request to terminate.
+async fn interrupted() -> std::io::Result<()> {
+    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    tokio::select! {
+        outcome = tokio::signal::ctrl_c() => outcome,
+        _ = terminate.recv() => Ok(()),
+    }
+}

@@ -1,0 +1,44 @@
+//! The interactive shell.
+
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use hry::{Error, Result};
+use rustyline::DefaultEditor;
+use rustyline::error::ReadlineError;
+
+use super::sql::Runner;
+
+/// Whether the text ends with a semicolon that is not in a string or comment.
+fn is_complete(text: &str) -> bool {
+    let tokens = Tokenizer::new(&GenericDialect, text).tokenize().unwrap_or_default();
+    tokens.iter().rfind(|token| !matches!(token, Token::Whitespace(_))) == Some(&Token::SemiColon)
+}
+
+pub fn run(runner: &Runner) -> Result<()> {
+    let external = |error: ReadlineError| Error::External(error.into());
+    let (mut editor, mut statement) = (DefaultEditor::new().map_err(external)?, String::new());
+    // History is a convenience, so the shell works without a place for it.
+    let history = std::env::home_dir().map(|home| home.join(".hry_history"));
+    history.iter().for_each(|path| drop(editor.load_history(path)));
+    eprintln!("hry {}. End a statement with a semicolon; Ctrl-D quits.", env!("CARGO_PKG_VERSION"));
+    loop {
+        match editor.readline(if statement.is_empty() { "hry> " } else { "...> " }) {
+            Ok(line) if line.trim().is_empty() && statement.is_empty() => {}
+            Ok(line) => statement += &(line + "\n"),
+            Err(ReadlineError::Interrupted) => statement.clear(),
+            Err(ReadlineError::Eof) => return Ok(()),
+            Err(error) => return Err(external(error)),
+        }
+        if is_complete(&statement) {
+            // Options may hold credentials.
+            if !statement.to_lowercase().contains("options")
+                && editor.add_history_entry(statement.trim_end()).is_ok()
+            {
+                history.iter().for_each(|path| drop(editor.append_history(path)));
+            }
+            runner
+                .run(&std::mem::take(&mut statement))
+                .unwrap_or_else(|error| super::report(&error));
+        }
+    }
+}

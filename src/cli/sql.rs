@@ -1,0 +1,94 @@
+//! `hry sql`.
+
+use std::io::{BufWriter, IsTerminal};
+use std::sync::Arc;
+use std::time::Instant;
+
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::SessionContext;
+use datafusion::sql::parser::{DFParser, Statement};
+use futures::TryStreamExt;
+use hry::{Error, Result, Storage};
+use tokio::runtime::Runtime;
+
+use super::args::Sql;
+use super::output::Printer;
+use super::{interrupted, shell};
+
+pub struct Runner<'a> {
+    arguments: &'a Sql,
+    context: SessionContext,
+    /// Dropping it waits for a cancelled write to clean up.
+    runtime: Runtime,
+}
+
+pub fn run(arguments: &Sql) -> Result<()> {
+    let mut environment = RuntimeEnvBuilder::new();
+    if let Some(limit) = arguments.memory_limit {
+        environment = environment.with_memory_pool(Arc::new(FairSpillPool::new(limit.0 as usize)));
+    }
+    let context = hry::sql::session_with(environment.build_arc()?, &Storage::default());
+    let runner = Runner { arguments, context, runtime: Runtime::new()? };
+    let script = match (&arguments.query, &arguments.file) {
+        (Some(query), _) => query.clone(),
+        (_, Some(file)) => std::fs::read_to_string(file).map_err(|error| Error::File {
+            file: file.display().to_string(),
+            cause: Box::new(error.into()),
+        })?,
+        _ if std::io::stdin().is_terminal() => return shell::run(&runner),
+        _ => std::io::read_to_string(std::io::stdin())?,
+    };
+    runner.run(script.trim_start_matches('\u{feff}'))
+}
+
+impl Runner<'_> {
+    /// Runs each statement of `script`, until one fails or is interrupted.
+    pub fn run(&self, script: &str) -> Result<()> {
+        let start = Instant::now();
+        let statements = DFParser::parse_sql(script)?;
+        let parsing = start.elapsed() / statements.len().max(1) as u32;
+        let all = async {
+            for statement in statements {
+                let start = Instant::now();
+                self.execute(statement).await?;
+                if self.arguments.timing {
+                    eprintln!("Elapsed: {:.3} ms", (parsing + start.elapsed()).as_secs_f64() * 1e3);
+                }
+            }
+            Ok(())
+        };
+        self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                signal = interrupted() => Err(signal.map_or_else(Error::from, |()| Error::Cancelled)),
+                outcome = all => outcome,
+            }
+        })
+    }
+
+    async fn execute(&self, statement: Statement) -> Result<()> {
+        let plan = self.context.state().statement_to_plan(statement).await?;
+        let silent =
+            matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) | LogicalPlan::Copy(_));
+        let mut batches = self.context.execute_logical_plan(plan).await?.execute_stream().await?;
+        // Nothing is printed for a query that fails at once.
+        let mut next = batches.try_next().await?;
+        let printed = !silent && !batches.schema().fields().is_empty();
+        let mut printer = printed
+            .then(|| {
+                Printer::new(
+                    self.arguments.format,
+                    BufWriter::with_capacity(1 << 18, std::io::stdout()),
+                    batches.schema(),
+                )
+            })
+            .transpose()?;
+        while let Some(batch) = next {
+            printer.iter_mut().try_for_each(|printer| printer.print(&batch))?;
+            next = batches.try_next().await?;
+        }
+        printer.map_or(Ok(()), Printer::finish)
+    }
+}

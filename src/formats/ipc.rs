@@ -1,0 +1,126 @@
+//! Arrow IPC files and streams.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::ipc::reader::{FileReader, StreamReader};
+use arrow::ipc::writer::{DictionaryHandling, FileWriter, IpcWriteOptions};
+
+use super::{BatchFile, Batches};
+use crate::Result;
+use crate::error::Context;
+use crate::mapping::import::{logical_array, logical_schema};
+use crate::store::{Object, ReadOptions, Source, SourceReader, StagedWriter};
+use crate::table::{ZoneStats, row_bytes};
+
+pub(super) const FILE_MAGIC: &[u8] = b"ARROW1";
+
+#[derive(Debug)]
+pub(crate) struct IpcFile {
+    object: Arc<Object>,
+    is_stream: bool,
+    schema: SchemaRef,
+}
+
+fn reader(
+    source: Arc<Source>,
+    is_stream: bool,
+    columns: Option<Vec<usize>>,
+) -> Result<Box<dyn RecordBatchReader>> {
+    let input = SourceReader::new(source);
+    Ok(if is_stream {
+        Box::new(StreamReader::try_new(input, columns)?)
+    } else {
+        Box::new(FileReader::try_new(input, columns)?)
+    })
+}
+
+impl IpcFile {
+    pub fn open(source: &Arc<Source>, head: &[u8]) -> Result<Self> {
+        let is_stream = !head.starts_with(FILE_MAGIC);
+        let schema = logical_schema(&reader(Arc::clone(source), is_stream, None)?.schema())?.into();
+        Ok(Self { object: Arc::clone(source.object()), is_stream, schema })
+    }
+}
+
+/// A batch as it is stored, in the types and order of `schema`.
+pub(super) fn logical_batch(stored: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = stored.schema_ref().fields().iter().zip(stored.columns());
+    let columns = columns
+        .map(|(field, array)| logical_array(field, Arc::clone(array)).in_column(field.name()));
+    let options = RecordBatchOptions::new().with_row_count(Some(stored.num_rows()));
+    Ok(RecordBatch::try_new_with_options(
+        Arc::clone(schema),
+        columns.collect::<Result<_>>()?,
+        &options,
+    )?)
+}
+
+impl BatchFile for IpcFile {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn zones(&self) -> Vec<Range<u64>> {
+        std::iter::once(0..1).collect()
+    }
+
+    fn knows_rows(&self) -> bool {
+        false
+    }
+
+    fn zone_stats(&self, _: usize) -> Option<ZoneStats> {
+        None
+    }
+
+    fn row_bytes(&self, column: usize) -> usize {
+        row_bytes(self.schema.field(column).data_type())
+    }
+
+    fn read(&self, _: usize, columns: &[usize], options: &ReadOptions) -> Result<Batches> {
+        let source =
+            Source::open(&self.object, &ReadOptions { map_files: false, ..options.clone() })?;
+        let schema = Arc::new(self.schema.project(columns)?);
+        let batches = reader(source.into(), self.is_stream, Some(columns.to_vec()))?;
+        Ok(Box::new(batches.map(move |batch| logical_batch(&batch?, &schema))))
+    }
+}
+
+/// Writes an IPC file. Such a file cannot replace a dictionary, so each grows as batches come.
+pub(crate) struct IpcWriter {
+    writer: FileWriter<StagedWriter>,
+    /// The entries so far of each dictionary column.
+    entries: Vec<Option<arrow::array::ArrayRef>>,
+}
+
+impl IpcWriter {
+    pub fn new(out: StagedWriter, schema: &Schema) -> Result<Self> {
+        let options =
+            IpcWriteOptions::default().with_dictionary_handling(DictionaryHandling::Delta);
+        Ok(Self {
+            writer: FileWriter::try_new_with_options(out, schema, options)?,
+            entries: vec![None; schema.fields().len()],
+        })
+    }
+
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let mut columns = batch.columns().to_vec();
+        for (array, entries) in columns.iter_mut().zip(&mut self.entries) {
+            if matches!(array.data_type(), DataType::Dictionary(..)) {
+                *array = super::dictionary::extend(entries, array)?;
+            }
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(self.writer.write(&RecordBatch::try_new_with_options(
+            batch.schema(),
+            columns,
+            &options,
+        )?)?)
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        Ok(self.writer.finish()?)
+    }
+}

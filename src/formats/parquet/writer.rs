@@ -1,0 +1,195 @@
+//! Writing Parquet, with several row groups being encoded while an earlier one goes to disk.
+
+use std::collections::VecDeque;
+use std::io::Write;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
+use parquet::basic::{Compression, Type};
+use parquet::file::metadata::KeyValue;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::SchemaDescriptor;
+
+use super::page_writer::{self, Chunk};
+use crate::Result;
+use crate::error::{Context, ensure, invalid};
+use crate::mapping::tensor_type::{map_children, retyped};
+use crate::mapping::{sections, stored};
+use crate::pipeline::cores;
+use crate::store::StagedWriter;
+
+const ROW_GROUP_BYTES: usize = 32 << 20;
+const ROW_GROUP_ROWS: usize = 1 << 20;
+/// Each holds its rows and its encoded pages in memory.
+const MAX_GROUPS_IN_FLIGHT: usize = 3;
+
+enum Encoded {
+    General(Box<ArrowColumnChunk>),
+    Own(Box<Chunk>),
+}
+
+struct Encoder {
+    schema: SchemaRef,
+    leaves: SchemaDescriptor,
+    factory: ArrowRowGroupWriterFactory,
+}
+
+pub(crate) struct ParquetWriter {
+    file: SerializedFileWriter<StagedWriter>,
+    encoder: Arc<Encoder>,
+    open: Vec<RecordBatch>,
+    open_bytes: usize,
+    in_flight: VecDeque<JoinHandle<Result<Vec<Encoded>>>>,
+}
+
+/// Parquet has no seconds and no 64-bit dates, and other readers would see plain integers.
+fn storable(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Timestamp(TimeUnit::Second, zone) => {
+            DataType::Timestamp(TimeUnit::Millisecond, zone.clone())
+        }
+        DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
+        DataType::Date64 => DataType::Date32,
+        nested => map_children(nested, |child| retyped(child, storable(child.data_type()))),
+    }
+}
+
+impl ParquetWriter {
+    pub fn new(out: StagedWriter, schema: &Schema) -> Result<Self> {
+        ensure!(!schema.fields().is_empty(), "Parquet cannot hold a table without columns");
+        let fields: Vec<_> = schema
+            .fields()
+            .iter()
+            .map(|field| retyped(field, storable(field.data_type())))
+            .collect();
+        let mut metadata = schema.metadata().clone();
+        let entries =
+            metadata.iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone())).collect();
+        metadata.remove(sections::COLUMNS_KEY);
+        let schema = Arc::new(Schema::new_with_metadata(fields, metadata));
+        let leaves = ArrowSchemaConverter::new().convert(&schema)?;
+        let mut properties = WriterProperties::builder()
+            .set_compression(Compression::SNAPPY)
+            .set_key_value_metadata(Some(entries))
+            // Our own chunks have no page index, and readers expect one for all or for none.
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_offset_index_disabled(true);
+        for leaf in leaves
+            .columns()
+            .iter()
+            .filter(|leaf| matches!(leaf.physical_type(), Type::FLOAT | Type::DOUBLE))
+        {
+            properties = properties.set_column_dictionary_enabled(leaf.path().clone(), false);
+        }
+        let (file, factory) =
+            ArrowWriter::try_new(out, Arc::clone(&schema), Some(properties.build()))?
+                .into_serialized_writer()?;
+        Ok(Self {
+            file,
+            encoder: Arc::new(Encoder { schema, leaves, factory }),
+            open: Vec::new(),
+            open_bytes: 0,
+            in_flight: VecDeque::new(),
+        })
+    }
+
+    /// `bytes` is the size of the batch's values.
+    pub fn write(&mut self, batch: &RecordBatch, bytes: usize) -> Result<()> {
+        self.open.push(batch.clone());
+        self.open_bytes += bytes;
+        if self.open_bytes >= ROW_GROUP_BYTES
+            || self.open.iter().map(RecordBatch::num_rows).sum::<usize>() >= ROW_GROUP_ROWS
+        {
+            self.start_group();
+            self.drain(cores().min(MAX_GROUPS_IN_FLIGHT))?;
+        }
+        Ok(())
+    }
+
+    fn start_group(&mut self) {
+        let (encoder, batches) = (Arc::clone(&self.encoder), std::mem::take(&mut self.open));
+        self.open_bytes = 0;
+        if batches.iter().any(|batch| batch.num_rows() > 0) {
+            self.in_flight.push_back(std::thread::spawn(move || encoder.encode(&batches)));
+        }
+    }
+
+    fn drain(&mut self, keep: usize) -> Result<()> {
+        while self.in_flight.len() > keep
+            && let Some(group) = self.in_flight.pop_front()
+        {
+            let chunks = group
+                .join()
+                .map_err(|_| invalid!("the parquet crate cannot write these columns"))??;
+            let mut group = self.file.next_row_group()?;
+            for chunk in chunks {
+                match chunk {
+                    Encoded::General(chunk) => chunk.append_to_row_group(&mut group)?,
+                    Encoded::Own(chunk) => group.append_column(&chunk.0, chunk.1)?,
+                }
+            }
+            group.close()?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.start_group();
+        self.drain(0)?;
+        self.file.finish()?;
+        Ok(self.file.inner_mut().flush()?)
+    }
+}
+
+impl Encoder {
+    fn encode(&self, batches: &[RecordBatch]) -> Result<Vec<Encoded>> {
+        let mut writers = self
+            .factory
+            .create_column_writers(0)?
+            .into_iter()
+            .zip(self.leaves.columns())
+            .enumerate()
+            .peekable();
+        let mut chunks = Vec::new();
+        for (column, field) in self.schema.fields().iter().enumerate() {
+            let own = std::iter::from_fn(|| {
+                writers.next_if(|(leaf, _)| self.leaves.get_column_root_idx(*leaf) == column)
+            });
+            let mut own: Vec<_> = own.map(|(_, writer)| writer).collect();
+            let encode = || -> Result<()> {
+                let arrays =
+                    batches.iter().map(|batch| Ok(cast(batch.column(column), field.data_type())?));
+                let arrays: Vec<ArrayRef> = arrays.collect::<Result<_>>()?;
+                let last = match own.last() {
+                    Some((_, leaf)) if *field.data_type() == stored::data_type() => {
+                        Some(page_writer::stored_buffers(leaf, &arrays)?)
+                    }
+                    Some((_, leaf)) if field.data_type().is_nested() => {
+                        page_writer::dense(leaf, &arrays)?
+                    }
+                    Some((_, leaf)) => page_writer::categories(leaf, &arrays)?,
+                    None => None,
+                };
+                own.truncate(own.len() - usize::from(last.is_some()));
+                for array in arrays.iter().take(if own.is_empty() { 0 } else { usize::MAX }) {
+                    own.iter_mut()
+                        .zip(compute_leaves(field, array)?)
+                        .try_for_each(|((writer, _), leaf)| writer.write(&leaf))?;
+                }
+                for (writer, _) in own {
+                    chunks.push(Encoded::General(writer.close()?.into()));
+                }
+                chunks.extend(last.map(|chunk| Encoded::Own(chunk.into())));
+                Ok(())
+            };
+            encode().in_column(field.name())?;
+        }
+        Ok(chunks)
+    }
+}

@@ -1,0 +1,20 @@
+//! The settings that `SET hurray.…` changes.
+
+use datafusion::common::extensions_options;
+use datafusion::config::ConfigExtension;
+
+extensions_options! {
+    /// How Hurray files are read and written in a session.
+    pub struct HurrayOptions {
+        /// Check the checksums of the data that scans read.
+        pub verify_checksums: bool, default = false
+        /// Map local files instead of reading them.
+        pub map_files: bool, default = true
+        /// Where writes keep what does not fit in memory. By default, beside a local destination.
+        pub temp_dir: Option<String>, default = None
+    }
+}
+
+impl ConfigExtension for HurrayOptions {
+    const PREFIX: &'static str = "hurray";
+}

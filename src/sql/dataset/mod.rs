@@ -1,0 +1,139 @@
+//! The row view of many files: one schema, Hive partitions and shards.
+
+mod fragment;
+pub(crate) mod hive;
+mod merge;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use fragment::{FileFragment, Origin, RowSource};
+
+use super::scan::Dataset;
+use crate::Result;
+use crate::error::{Context, ensure, invalid};
+use crate::formats::{Content, OpenFiles};
+use crate::pipeline::{cores, map_in_order};
+use crate::store::REMOTE_OPENS;
+use crate::table::Table;
+
+/// The table that `files` make. `names` picks tensors, and `schema` is that of a declared table.
+pub(crate) fn rows(
+    name: &str,
+    files: &OpenFiles,
+    names: &[String],
+    schema: Option<&SchemaRef>,
+) -> Result<Dataset> {
+    let remote = files.files.first().is_some_and(|(_, file)| file.object.location.is_remote());
+    let picked = names.to_vec();
+    let mut sources = map_in_order(
+        files.files.clone(),
+        if remote { REMOTE_OPENS } else { cores() },
+        move |(relative, file)| {
+            let source = match &file.content {
+                Content::Tensors(tensors) => RowSource::Table(
+                    Table::new(tensors, &picked).in_file(&file.object.location)?.into(),
+                ),
+                Content::Batches(batches) => RowSource::Batches(Arc::clone(batches)),
+            };
+            Ok((relative.clone(), Arc::clone(&file.object), source))
+        },
+    )?;
+    if !files.is_file {
+        order_shards(&mut sources).in_file(name)?;
+    }
+    let described: Vec<_> = sources
+        .iter()
+        .map(|(relative, object, source)| {
+            (relative.as_str(), object.location.as_str(), source.schema())
+        })
+        .collect();
+    let partitions = hive::Partitions::discover(&described, names.is_empty())?;
+    let schemas =
+        described.iter().zip(&partitions.schemas).map(|((_, file, _), schema)| (*file, schema));
+    let schema = match schema {
+        Some(declared) => {
+            merge::check_declared(declared, schemas).map(|()| Arc::clone(declared))?
+        }
+        None => merge::merge(schemas)?,
+    };
+    let fragment = |((_, object, source), keys): ((_, _, RowSource), HashMap<String, _>)| {
+        let stored = source.schema();
+        let positions: HashMap<_, _> = stored
+            .fields()
+            .iter()
+            .enumerate()
+            .rev()
+            .map(|(index, field)| (field.name(), index))
+            .collect();
+        let origin = |(index, field): (usize, &arrow::datatypes::FieldRef)| match (
+            positions.get(field.name()),
+            keys.get(field.name()),
+        ) {
+            // A name may occur twice, so a column in its own place is that column.
+            _ if stored.fields().get(index).is_some_and(|own| own.name() == field.name()) => {
+                Origin::Stored(index)
+            }
+            (Some(&position), _) => Origin::Stored(position),
+            (None, key) => Origin::Constant(
+                key.cloned().unwrap_or_else(|| arrow::array::new_null_array(field.data_type(), 1)),
+            ),
+        };
+        let origins = schema.fields().iter().enumerate().map(origin).collect();
+        Box::new(FileFragment::new(object, source, Arc::clone(&schema), origins)) as _
+    };
+    Ok(Dataset {
+        name: name.to_owned(),
+        fragments: sources.into_iter().zip(partitions.values).map(fragment).collect(),
+        schema,
+    })
+}
+
+/// Puts files whose columns are shards of one parent in offset order.
+fn order_shards(sources: &mut Vec<(String, Arc<crate::store::Object>, RowSource)>) -> Result<()> {
+    let place = |source: &RowSource| -> Result<Option<(u64, u64, u64)>> {
+        let RowSource::Table(table) = source else { return Ok(None) };
+        let mut found = None;
+        for descriptor in
+            (0..table.schema.fields().len()).filter_map(|column| table.descriptor(column))
+        {
+            let Some(shard) = descriptor.shard().filter(|shard| !shard.offset.is_empty()) else {
+                continue;
+            };
+            ensure!(
+                shard.parent_shape[1..] == descriptor.shape()[1..],
+                "its shards do not hold whole rows of their parent"
+            );
+            let own = (shard.offset[0], table.rows, shard.parent_shape[0]);
+            ensure!(*found.get_or_insert(own) == own, "its shards start at different rows");
+        }
+        Ok(found)
+    };
+    let places = sources
+        .iter()
+        .map(|(_, object, source)| place(source).in_file(&object.location))
+        .collect::<Result<Vec<_>>>()?;
+    let Some(&(_, _, parent_rows)) = places.iter().flatten().next() else { return Ok(()) };
+    let mut placed: Vec<_> = places.into_iter().zip(sources.drain(..)).collect();
+    placed.sort_by_key(|(place, _)| *place);
+    let (mut next, mut previous) = (0, "");
+    for (place, (_, object, _)) in &placed {
+        let file = object.location.as_str();
+        let (offset, rows, _) = place
+            .filter(|place| place.2 == parent_rows)
+            .ok_or_else(|| invalid!("{file} is no shard of the others' parent"))?;
+        ensure!(offset >= next, "the shards in {previous} and {file} overlap at row {offset}");
+        ensure!(
+            offset == next,
+            "its shards have a gap: rows {next}..{offset}, before {file}, are missing"
+        );
+        (next, previous) = (offset + rows, file);
+    }
+    ensure!(
+        next == parent_rows,
+        "its shards have a gap: rows {next}..{parent_rows}, after {previous}, are missing"
+    );
+    sources.extend(placed.into_iter().map(|(_, source)| source));
+    Ok(())
+}

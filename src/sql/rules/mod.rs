@@ -1,0 +1,26 @@
+//! What we add to DataFusion's planning.
+
+mod literals;
+mod passthrough;
+mod pushdown;
+mod shapes;
+mod wide_rows;
+
+use std::sync::Arc;
+
+use datafusion::execution::SessionStateBuilder;
+pub(super) use passthrough::Passthrough;
+
+use super::write::CopyRule;
+use crate::{Format, Storage};
+
+pub(super) fn install(builder: &mut SessionStateBuilder, storage: &Storage, formats: &[Format]) {
+    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(literals::NumberLists));
+    let analyzers = &mut builder.analyzer().get_or_insert_default().rules;
+    analyzers.insert(0, Arc::new(shapes::KeepShapes));
+    analyzers.push(Arc::new(pushdown::ProjectSortKeys));
+    analyzers.push(Arc::new(CopyRule { storage: storage.clone(), formats: formats.to_vec() }));
+    let physical = &mut builder.physical_optimizers().get_or_insert_default().rules;
+    physical.insert(0, Arc::new(pushdown::PushIntoScans));
+    physical.push(Arc::new(wide_rows::WideRows));
+}

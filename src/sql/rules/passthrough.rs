@@ -1,0 +1,104 @@
+//! A plan node that keeps its input's rows and their order, and changes how they are produced.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::stream::BoxStream;
+
+type Plan = Arc<dyn ExecutionPlan>;
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+type Run = dyn Fn(&Plan, usize, Arc<TaskContext>) -> Result<Batches> + Send + Sync;
+
+pub(crate) struct Passthrough {
+    name: &'static str,
+    input: Plan,
+    properties: Arc<PlanProperties>,
+    run: Arc<Run>,
+}
+
+impl Passthrough {
+    pub fn plan(
+        name: &'static str,
+        input: Plan,
+        schema: SchemaRef,
+        run: impl Fn(&Plan, usize, Arc<TaskContext>) -> Result<Batches> + Send + Sync + 'static,
+    ) -> Plan {
+        Self::assemble(name, input, schema, Arc::new(run))
+    }
+
+    fn assemble(name: &'static str, input: Plan, schema: SchemaRef, run: Arc<Run>) -> Plan {
+        let mut properties = Arc::clone(input.properties());
+        if schema != input.schema() {
+            let equivalence = EquivalenceProperties::new_with_orderings(
+                schema,
+                properties.output_ordering().cloned(),
+            );
+            properties = PlanProperties::clone(&properties).with_eq_properties(equivalence).into();
+        }
+        Arc::new(Self { name, input, properties, run })
+    }
+}
+
+impl fmt::Debug for Passthrough {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct(self.name).field("input", &self.input).finish()
+    }
+}
+
+impl DisplayAs for Passthrough {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+impl ExecutionPlan for Passthrough {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        vec![&self.input]
+    }
+
+    fn maintains_input_order(&self) -> Vec<bool> {
+        vec![true]
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
+        Ok(Self::assemble(self.name, children.swap_remove(0), self.schema(), Arc::clone(&self.run)))
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            (self.run)(&self.input, partition, context)?,
+        )))
+    }
+}

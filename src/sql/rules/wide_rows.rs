@@ -1,0 +1,210 @@
+//! Keeping wide rows within memory, and within Arrow's 32-bit offsets.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::config::ConfigOptions;
+use datafusion::execution::TaskContext;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::{CastExpr, Column};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::execution_plan::{ChildrenPropertiesMode, ReplaceChildrenOptions};
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use futures::{StreamExt, TryStreamExt};
+
+use super::Passthrough;
+use crate::sql::scan::ScanExec;
+use crate::table::row_bytes;
+
+/// What a batch anywhere in a plan should stay under.
+const BATCH_BYTES: usize = 16 << 20;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+#[derive(Debug)]
+pub(super) struct WideRows;
+
+/// The widest row in the plan. Scans also know the width of strings and lists.
+fn widest(plan: &Plan) -> Result<usize> {
+    let (mut fixed, mut scanned) = (0, 0usize);
+    plan.apply(|node| {
+        fixed = node
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| row_bytes(field.data_type()))
+            .fold(0, usize::saturating_add)
+            .max(fixed);
+        if let Some(scan) = node.downcast_ref::<ScanExec>() {
+            let columns = (0..scan.scan.exprs.len()).filter_map(|index| scan.source_column(index));
+            scanned = columns
+                .map(|column| scan.scan.dataset.row_bytes(column))
+                .fold(scanned, usize::saturating_add);
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(fixed.max(scanned))
+}
+
+fn recast(input: Plan, types: impl Iterator<Item = arrow::datatypes::FieldRef>) -> Result<Plan> {
+    let schema = input.schema();
+    let expr = |(index, target): (usize, arrow::datatypes::FieldRef)| {
+        let (name, column) = (
+            target.name().clone(),
+            Arc::new(Column::new(schema.field(index).name(), index)) as Arc<dyn PhysicalExpr>,
+        );
+        let same = schema.field(index).data_type() == target.data_type();
+        (
+            if same {
+                column
+            } else {
+                Arc::new(CastExpr::new_with_target_field(column, target, None))
+            },
+            name,
+        )
+    };
+    Ok(Arc::new(ProjectionExec::try_new(types.enumerate().map(expr).collect::<Vec<_>>(), input)?))
+}
+
+/// The elements in a row of the largest fixed-size list in `data_type`.
+fn elements(data_type: &DataType) -> usize {
+    match data_type {
+        DataType::FixedSizeList(item, size) => *size as usize * elements(item.data_type()).max(1),
+        DataType::Struct(fields) => {
+            fields.iter().map(|field| elements(field.data_type())).max().unwrap_or(0)
+        }
+        _ => 0,
+    }
+}
+
+/// A join gathers its whole left side into one batch, and `take` on a fixed-size list wraps past
+/// 2³² elements. Such lists cross the join as large lists; where they cannot, it fails instead.
+fn protect_join(join: Plan) -> Result<Transformed<Plan>> {
+    let left = match join.children().first() {
+        Some(&left) if join.is::<HashJoinExec>() || join.is::<NestedLoopJoinExec>() => {
+            Arc::clone(left)
+        }
+        _ => return Ok(Transformed::no(join)),
+    };
+    let widest = |plan: &Plan| {
+        plan.schema().fields().iter().map(|field| elements(field.data_type())).max().unwrap_or(0)
+    };
+    if widest(&left) == 0 {
+        return Ok(Transformed::no(join));
+    }
+    let rows = StatisticsContext::new().compute(left.as_ref(), &StatisticsArgs::new())?.num_rows;
+    if rows.is_exact() == Some(true)
+        && rows
+            .get_value()
+            .is_some_and(|rows| rows.saturating_mul(widest(&left)) <= i32::MAX as usize)
+    {
+        return Ok(Transformed::no(join));
+    }
+    // Columns that the join itself looks at must keep their type.
+    let mut compared = Vec::new();
+    let filter = match join.downcast_ref::<HashJoinExec>() {
+        Some(hash) => {
+            compared.extend(
+                hash.on()
+                    .iter()
+                    .flat_map(|(key, _)| datafusion::physical_expr::utils::collect_columns(key))
+                    .map(|column| column.index()),
+            );
+            hash.filter()
+        }
+        None => join.downcast_ref::<NestedLoopJoinExec>().and_then(NestedLoopJoinExec::filter),
+    };
+    compared.extend(
+        filter
+            .iter()
+            .flat_map(|filter| filter.column_indices())
+            .filter(|at| at.side == datafusion::common::JoinSide::Left)
+            .map(|at| at.index),
+    );
+    let schema = left.schema();
+    let large = schema.fields().iter().enumerate().map(|(index, field)| match field.data_type() {
+        DataType::FixedSizeList(item, _) if !compared.contains(&index) => {
+            crate::mapping::tensor_type::retyped(field, DataType::LargeList(Arc::clone(item)))
+        }
+        _ => Arc::clone(field),
+    });
+    let left = recast(left, large)?;
+    let most_rows = i32::MAX as usize / widest(&left).max(1);
+    let left = Passthrough::plan(
+        "HurrayRowLimitExec",
+        Arc::clone(&left),
+        left.schema(),
+        move |input, partition, context| {
+            let mut seen = 0;
+            let check = move |batch: arrow::array::RecordBatch| {
+                seen += batch.num_rows();
+                let advice = "a join would hold more than 2³¹ tensor elements in one array; join on keys first, or filter the smaller side";
+                std::future::ready(if seen <= most_rows {
+                    Ok(batch)
+                } else {
+                    datafusion::common::exec_err!("{advice}")
+                })
+            };
+            Ok(input.execute(partition, context)?.and_then(check).boxed())
+        },
+    );
+    let (children, output) = (vec![left, Arc::clone(join.children()[1])], join.schema());
+    let joined = join.replace_children(
+        children,
+        ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute),
+    )?;
+    Ok(Transformed::yes(recast(joined, output.fields().iter().cloned())?))
+}
+
+impl PhysicalOptimizerRule for WideRows {
+    fn name(&self) -> &str {
+        "hurray_wide_rows"
+    }
+
+    fn schema_check(&self) -> bool {
+        false
+    }
+
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        let batch_size = (BATCH_BYTES / widest(&plan)?.max(1)).max(1);
+        let plan = plan.transform_up(protect_join)?.data;
+        if batch_size >= usize::from(config.execution.batch_size)
+            || plan.output_partitioning().partition_count() == 0
+        {
+            return Ok(plan);
+        }
+        // Filters fix their batch size when they are planned; other nodes ask the task's context.
+        let plan = plan
+            .transform_up(|node| match node.downcast_ref::<FilterExec>() {
+                Some(filter) => {
+                    Ok(Transformed::yes(Arc::new(filter.with_batch_size(batch_size)?) as Plan))
+                }
+                None => Ok(Transformed::no(node)),
+            })?
+            .data;
+        Ok(Passthrough::plan(
+            "HurrayBatchSizeExec",
+            Arc::clone(&plan),
+            plan.schema(),
+            move |input, partition, context| {
+                let narrowed = TaskContext::new(
+                    context.task_id(),
+                    context.session_id(),
+                    context.session_config().clone().with_batch_size(batch_size),
+                    context.scalar_functions().clone(),
+                    context.higher_order_functions().clone(),
+                    context.aggregate_functions().clone(),
+                    context.window_functions().clone(),
+                    context.runtime_env(),
+                );
+                Ok(input.execute(partition, narrowed.into())?.boxed())
+            },
+        ))
+    }
+}

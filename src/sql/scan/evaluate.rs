@@ -1,0 +1,205 @@
+//! Evaluating expressions on selected rows, reading only the columns that they use.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt64Array,
+    new_null_array,
+};
+use arrow::compute::{cast, concat, take};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use hry_core::kernels::Query;
+
+use super::Rows;
+use crate::Result;
+use crate::sql::functions::distance;
+use crate::table::Selection;
+
+pub(super) type Expr = Arc<dyn PhysicalExpr>;
+
+enum Input {
+    Column(usize),
+    /// A row's number in the dataset, which stands for the column after the last.
+    Address,
+    /// The distance of a column from a constant, which the file may compute in place.
+    Distance {
+        column: usize,
+        query: Query,
+        plain: Box<Evaluator>,
+    },
+}
+
+pub(super) struct Evaluator {
+    inputs: Vec<Input>,
+    /// The schema of the inputs, which `exprs` refer to.
+    schema: SchemaRef,
+    exprs: Vec<Expr>,
+}
+
+fn batch(schema: &SchemaRef, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new_with_options(
+        Arc::clone(schema),
+        arrays,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )?)
+}
+
+/// The column and prepared vector of `distance(column, constant)`, in either order.
+fn fusable(expr: &Expr) -> Option<(usize, Query)> {
+    let call = expr.downcast_ref::<ScalarFunctionExpr>()?;
+    let (metric, [first, second]) = (distance::metric_of(call.fun())?, call.args()) else {
+        return None;
+    };
+    let (column, constant) = [(first, second), (second, first)]
+        .into_iter()
+        .find_map(|(a, b)| Some((a.downcast_ref::<Column>()?, b)))?;
+    if !collect_columns(constant).is_empty() || is_volatile(constant) {
+        return None;
+    }
+    let vector = constant
+        .evaluate(&batch(&Arc::new(Schema::empty()), Vec::new(), 1).ok()?)
+        .ok()?
+        .into_array(1)
+        .ok()?;
+    Some((column.index(), distance::flat_query(metric, &vector)?))
+}
+
+impl Evaluator {
+    pub fn new(exprs: &[Expr], table: &Schema, fuse: bool) -> Result<Self> {
+        let (mut inputs, mut fields): (Vec<Input>, Vec<FieldRef>) = Default::default();
+        let mut places = std::collections::HashMap::new();
+        let mut rewrite = |expr: Expr| {
+            let place = if let Some((column, query)) = fuse.then(|| fusable(&expr)).flatten() {
+                inputs.push(Input::Distance {
+                    column,
+                    query,
+                    plain: Self::new(&[expr], table, false)?.into(),
+                });
+                fields.push(Field::new("distance", DataType::Float64, true).into());
+                inputs.len() - 1
+            } else if let Some(column) = expr.downcast_ref::<Column>().map(Column::index) {
+                *places.entry(column).or_insert_with(|| {
+                    inputs.push(if column < table.fields().len() {
+                        Input::Column(column)
+                    } else {
+                        Input::Address
+                    });
+                    fields.push(table.fields().get(column).cloned().unwrap_or_else(address_field));
+                    inputs.len() - 1
+                })
+            } else {
+                return Ok(Transformed::no(expr));
+            };
+            Ok(Transformed::yes(Arc::new(Column::new(fields[place].name(), place)) as Expr))
+        };
+        let exprs = exprs
+            .iter()
+            .map(|expr| Ok(Arc::clone(expr).transform_down(&mut rewrite)?.data))
+            .collect::<Result<_>>()?;
+        Ok(Self { inputs, schema: Arc::new(Schema::new(fields)), exprs })
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = usize> + '_ {
+        self.inputs.iter().filter_map(|input| match input {
+            Input::Column(column) | Input::Distance { column, .. } => Some(*column),
+            Input::Address => None,
+        })
+    }
+
+    /// `first_address` is that of the file's first row.
+    pub fn evaluate(
+        &self,
+        rows: &dyn Rows,
+        selection: &Selection,
+        first_address: u64,
+    ) -> Result<Vec<ArrayRef>> {
+        let read = |input: &Input| -> Result<ArrayRef> {
+            Ok(match input {
+                Input::Column(column) => rows.read(*column, selection)?,
+                Input::Address => Arc::new(UInt64Array::from_iter_values(
+                    selection.rows().map(|row| first_address + row),
+                )),
+                Input::Distance { column, query, plain } => {
+                    match rows.compare(*column, selection, query)? {
+                        Some(distances) => distance::without_nan(distances),
+                        None => plain.evaluate(rows, selection, first_address)?.remove(0),
+                    }
+                }
+            })
+        };
+        self.apply(self.inputs.iter().map(read).collect::<Result<_>>()?, selection.len())
+    }
+
+    fn apply(&self, inputs: Vec<ArrayRef>, rows: usize) -> Result<Vec<ArrayRef>> {
+        let batch = batch(&self.schema, inputs, rows)?;
+        self.exprs.iter().map(|expr| Ok(expr.evaluate(&batch)?.into_array(rows)?)).collect()
+    }
+
+    /// The selected rows for which the one expression is true.
+    pub fn filter(&self, rows: &dyn Rows, selection: &Selection) -> Result<Selection> {
+        let keep = match self.filter_by_dictionary(rows, selection)? {
+            Some(keep) => keep,
+            None => self.evaluate(rows, selection, 0)?.remove(0),
+        };
+        selection.filter(cast(&keep, &DataType::Boolean)?.as_boolean())
+    }
+
+    /// Tests each distinct value once.
+    fn filter_by_dictionary(
+        &self,
+        rows: &dyn Rows,
+        selection: &Selection,
+    ) -> Result<Option<ArrayRef>> {
+        let ([Input::Column(column)], false) = (&self.inputs[..], is_volatile(&self.exprs[0]))
+        else {
+            return Ok(None);
+        };
+        let Some((entries, codes)) = rows.read_dictionary(*column, selection)? else {
+            return Ok(None);
+        };
+        let has_null = codes.null_count() > 0;
+        let tested = concat(&[&entries, &new_null_array(entries.data_type(), has_null.into())])?;
+        let test =
+            || self.apply(vec![cast(&tested, self.schema.field(0).data_type())?], tested.len());
+        // An entry may fail the expression although no row here has it.
+        let Some(verdicts) = (tested.len() <= selection.len()).then(test).and_then(Result::ok)
+        else {
+            return Ok(None);
+        };
+        let Some(verdicts) = verdicts[0].as_boolean_opt() else { return Ok(None) };
+        let verdicts: Vec<bool> = verdicts.iter().map(|verdict| verdict == Some(true)).collect();
+        let keep = match codes.as_primitive_opt::<arrow::datatypes::UInt8Type>() {
+            Some(codes)
+                if codes.values().iter().fold(0, |most, &code| code.max(most)) as usize + 1
+                    <= entries.len() =>
+            {
+                let table: [bool; 256] =
+                    std::array::from_fn(|code| verdicts.get(code) == Some(&true));
+                BooleanArray::from_unary(codes, |code| table[usize::from(code)])
+            }
+            _ => {
+                let options = arrow::compute::TakeOptions { check_bounds: true };
+                take(
+                    &BooleanArray::from(verdicts[..entries.len()].to_vec()),
+                    &codes,
+                    Some(options),
+                )?
+                .as_boolean()
+                .clone()
+            }
+        };
+        Ok(Some(match keep.nulls().filter(|_| has_null && verdicts[entries.len()]) {
+            Some(nulls) => Arc::new(BooleanArray::from(keep.values() | &!nulls.inner())),
+            None => Arc::new(keep),
+        }))
+    }
+}
+
+pub(super) fn address_field() -> FieldRef {
+    Field::new("hry.address", DataType::UInt64, false).into()
+}

@@ -1,0 +1,329 @@
+//! The scan as a node of a DataFusion plan.
+
+use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{Schema, SchemaRef, UInt64Type};
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::{TreeNodeIterator, TreeNodeRecursion};
+use datafusion::common::{ColumnStatistics, Result, Statistics};
+use datafusion::config::ConfigOptions;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
+use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs};
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalSortExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::filter_pushdown::{
+    ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
+};
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet,
+};
+use datafusion::physical_plan::statistics::StatisticsArgs;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::evaluate::{Expr, address_field};
+use super::{Fetch, Scan, prune};
+use crate::sql::config::HurrayOptions;
+use crate::sql::rules::Passthrough;
+use crate::store::{Counters, ReadOptions};
+
+#[derive(Debug)]
+pub(crate) struct ScanExec {
+    pub scan: Scan,
+    properties: Arc<PlanProperties>,
+    statistics: OnceLock<Arc<Statistics>>,
+    metrics: ExecutionPlanMetricsSet,
+    counters: Arc<Counters>,
+}
+
+fn column_of(expr: &Expr) -> Option<usize> {
+    expr.downcast_ref::<Column>().map(Column::index)
+}
+
+impl ScanExec {
+    pub fn plan(scan: Scan) -> Arc<dyn ExecutionPlan> {
+        Self::with_counters(scan, Arc::default())
+    }
+
+    fn with_counters(mut scan: Scan, counters: Arc<Counters>) -> Arc<dyn ExecutionPlan> {
+        let width = scan.dataset.schema.fields().len();
+        let sorted = |expr: &Expr| {
+            column_of(expr)
+                .is_some_and(|column| column < width && prune::is_sorted(&scan.dataset, column))
+        };
+        let orderings = scan.exprs.iter().enumerate().filter(|(_, expr)| sorted(expr));
+        let orderings = orderings.map(|(index, _)| {
+            [PhysicalSortExpr::new_default(Arc::new(Column::new(
+                scan.schema.field(index).name(),
+                index,
+            )))
+            .asc()
+            .nulls_last()]
+        });
+        let equivalence =
+            EquivalenceProperties::new_with_orderings(Arc::clone(&scan.schema), orderings.take(4));
+        let properties = PlanProperties::new(
+            equivalence,
+            Partitioning::UnknownPartitioning(1),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        let metrics = ExecutionPlanMetricsSet::new();
+        scan.files_pruned = MetricBuilder::new(&metrics).counter("files_pruned", 0);
+        scan.rows_pruned = MetricBuilder::new(&metrics).counter("rows_pruned", 0);
+        Arc::new(Self {
+            scan,
+            properties: properties.into(),
+            statistics: OnceLock::new(),
+            metrics,
+            counters,
+        })
+    }
+
+    /// The scan's outputs, to write other expressions in terms of the dataset's columns.
+    pub fn projection(&self) -> ProjectionExprs {
+        let named = self.scan.exprs.iter().zip(self.scan.schema.fields());
+        ProjectionExprs::new(
+            named.map(|(expr, field)| ProjectionExpr::new(Arc::clone(expr), field.name())),
+        )
+    }
+
+    /// The dataset's column that output `index` is, if it is not computed.
+    pub fn source_column(&self, index: usize) -> Option<usize> {
+        column_of(&self.scan.exprs[index])
+            .filter(|&column| column < self.scan.dataset.schema.fields().len())
+    }
+
+    /// Splits the scan in two: one that gives each row's address in place of the outputs in `late`,
+    /// and a node to put above what `narrow` makes of it, which fetches them.
+    pub fn defer(
+        &self,
+        late: Vec<usize>,
+        narrow: impl FnOnce(Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (mut scan, mut fields) = (self.scan.clone(), self.scan.schema.fields().to_vec());
+        let address =
+            Arc::new(Column::new(address_field().name(), scan.dataset.schema.fields().len()));
+        for &index in &late {
+            scan.exprs[index] = address.clone();
+            fields[index] = address_field().as_ref().clone().with_name(fields[index].name()).into();
+        }
+        scan.schema = Arc::new(Schema::new(fields));
+        let fetch = Arc::new(Fetch {
+            dataset: Arc::clone(&scan.dataset),
+            columns: late.iter().filter_map(|&index| self.source_column(index)).collect(),
+        });
+        let (schema, counters) = (Arc::clone(&self.scan.schema), Arc::clone(&self.counters));
+        let input = narrow(Self::with_counters(scan, Arc::clone(&counters)))?;
+        Ok(Passthrough::plan(
+            "HurrayFetchExec",
+            input,
+            Arc::clone(&schema),
+            move |input, partition, context| {
+                let (options, late, fetch, schema) = (
+                    read_options(&context, &counters),
+                    late.clone(),
+                    Arc::clone(&fetch),
+                    Arc::clone(&schema),
+                );
+                Ok(input
+                    .execute(partition, context)?
+                    .try_filter(|batch| std::future::ready(batch.num_rows() > 0))
+                    .and_then(move |batch| {
+                        let (options, late, fetch, schema) = (
+                            options.clone(),
+                            late.clone(),
+                            Arc::clone(&fetch),
+                            Arc::clone(&schema),
+                        );
+                        crate::sql::blocking(move || {
+                            let mut arrays = batch.columns().to_vec();
+                            let fetched = fetch.read(
+                                batch.column(late[0]).as_primitive::<UInt64Type>().values(),
+                                &options,
+                            )?;
+                            late.iter()
+                                .zip(fetched)
+                                .for_each(|(&index, array)| arrays[index] = array);
+                            Ok(RecordBatch::try_new(schema, arrays)?)
+                        })
+                    })
+                    .boxed())
+            },
+        ))
+    }
+
+    fn compute_statistics(&self) -> Statistics {
+        let Scan { dataset, filters, limit, exprs, .. } = &self.scan;
+        let Some(rows) = dataset.rows().map(|rows| rows as usize) else {
+            return Statistics::new_unknown(&self.scan.schema);
+        };
+        let whole = filters.is_empty() && limit.is_none_or(|limit| limit >= rows);
+        let column = |index| {
+            self.source_column(index)
+                .filter(|_| whole)
+                .and_then(|column| prune::column_statistics(dataset, column))
+        };
+        let width: usize = (0..exprs.len())
+            .map(|index| self.source_column(index).map_or(8, |column| dataset.row_bytes(column)))
+            .sum();
+        let expected =
+            if filters.is_empty() { rows } else { rows / 5 + 1 }.min(limit.unwrap_or(usize::MAX));
+        Statistics {
+            num_rows: if whole { Precision::Exact(rows) } else { Precision::Inexact(expected) },
+            total_byte_size: Precision::Inexact(expected.saturating_mul(width)),
+            column_statistics: (0..exprs.len())
+                .map(|index| column(index).unwrap_or_else(ColumnStatistics::new_unknown))
+                .collect(),
+        }
+    }
+}
+
+fn read_options(context: &TaskContext, counters: &Arc<Counters>) -> ReadOptions {
+    let options = context
+        .session_config()
+        .options()
+        .extensions
+        .get::<HurrayOptions>()
+        .cloned()
+        .unwrap_or_default();
+    ReadOptions {
+        map_files: options.map_files,
+        verify_checksums: options.verify_checksums,
+        counters: Arc::clone(counters),
+    }
+}
+
+impl DisplayAs for ScanExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let Scan { dataset, exprs, filters, limit, .. } = &self.scan;
+        let list =
+            |exprs: &[Expr]| exprs.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        write!(
+            f,
+            "HurrayScanExec: source={}, files={}, projection=[{}]",
+            dataset.name,
+            dataset.fragments.len(),
+            list(exprs)
+        )?;
+        if !filters.is_empty() {
+            write!(f, ", filters=[{}]", list(filters))?;
+        }
+        limit.map_or(Ok(()), |limit| write!(f, ", limit={limit}"))
+    }
+}
+
+impl ExecutionPlan for ScanExec {
+    fn name(&self) -> &str {
+        "HurrayScanExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        _: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&Expr) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.scan
+            .exprs
+            .iter()
+            .chain(&self.scan.filters)
+            .chain(&self.scan.dynamic_filters)
+            .apply_until_stop(visit)
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let (scan, options, batch_size) = (
+            self.scan.clone(),
+            read_options(&context, &self.counters),
+            context.session_config().batch_size(),
+        );
+        let baseline = BaselineMetrics::new(&self.metrics, partition);
+        let schema: SchemaRef = Arc::clone(&scan.schema);
+        // Work starts at the first poll, when subqueries and the build sides of joins are ready.
+        let batches = stream::once(async move { scan.start(options) })
+            .try_flatten()
+            .map_err(datafusion::error::DataFusionError::from)
+            .map_ok(move |batch: RecordBatch| {
+                let rows = batch.num_rows();
+                baseline.record_output(rows);
+                stream::iter(
+                    (0..rows)
+                        .step_by(batch_size)
+                        .map(move |start| Ok(batch.slice(start, batch_size.min(rows - start)))),
+                )
+            });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches.try_flatten())))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        let totals = ExecutionPlanMetricsSet::new();
+        MetricBuilder::new(&totals)
+            .counter("bytes_read", 0)
+            .add(self.counters.bytes.load(Relaxed) as usize);
+        MetricBuilder::new(&totals)
+            .counter("requests", 0)
+            .add(self.counters.requests.load(Relaxed) as usize);
+        let mut metrics = self.metrics.clone_inner();
+        totals.clone_inner().iter().for_each(|metric| metrics.push(Arc::clone(metric)));
+        Some(metrics)
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        _: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        Ok(Arc::clone(self.statistics.get_or_init(|| self.compute_statistics().into())))
+    }
+
+    fn handle_child_pushdown_result(
+        &self,
+        _: FilterPushdownPhase,
+        offered: ChildPushdownResult,
+        _: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
+        let (mut scan, projection) = (self.scan.clone(), self.projection());
+        let prunes = |filter: &&Expr| {
+            filter.is::<DynamicFilterPhysicalExpr>()
+                && collect_columns(filter)
+                    .iter()
+                    .all(|column| self.source_column(column.index()).is_some())
+        };
+        let filters = offered.parent_filters.iter().map(|offer| &offer.filter).filter(prunes);
+        scan.dynamic_filters
+            .extend(filters.filter_map(|filter| projection.unproject_expr(filter).ok()));
+        let answer = FilterPushdownPropagation::all_unsupported(offered);
+        let changed =
+            scan.dynamic_filters.len() > self.scan.dynamic_filters.len() && scan.limit.is_none();
+        Ok(if changed {
+            answer.with_updated_node(Self::with_counters(scan, Arc::clone(&self.counters)))
+        } else {
+            answer
+        })
+    }
+}

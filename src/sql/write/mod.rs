@@ -1,0 +1,275 @@
+//! Writing a table: to one file, or to a directory of parts. `COPY`, `INSERT` and `convert` all
+//! come here.
+
+mod checkpoint;
+mod options;
+mod part;
+mod partitioned;
+mod reshape;
+mod sink;
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, SchemaRef};
+pub(crate) use checkpoint::{Checkpoint, is_checkpoint, read_rows as read_checkpoint_rows};
+pub use options::WriteOptions;
+use part::Part;
+pub(super) use sink::{CopyRule, FileType, TableSink};
+
+use crate::error::{Context, ensure};
+use crate::store::{DirectoryWrite, Location, Object, SpoolSpace, StagedFile, WriteMode};
+use crate::table::{BATCH_BYTES, Saving};
+use crate::{Format, Progress, Result};
+
+/// What a write did.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// Rows of a table, or tensors of a checkpoint.
+    pub rows: u64,
+    /// Files written.
+    pub files: usize,
+    /// Their total size.
+    pub bytes: u64,
+    /// One entry for each column or tensor that was cast or quantized.
+    pub savings: Vec<Saving>,
+}
+
+impl Report {
+    fn add_file(&mut self, bytes: u64, savings: Vec<Saving>) {
+        (self.files, self.bytes) = (self.files + 1, self.bytes + bytes);
+        let first = self.files == 1;
+        for saving in savings {
+            match self
+                .savings
+                .iter_mut()
+                .take_while(|_| !first)
+                .find(|known| known.name == saving.name)
+            {
+                Some(known) => {
+                    known.bytes_before += saving.bytes_before;
+                    known.bytes_after += saving.bytes_after;
+                    known.loss.merge(&saving.loss);
+                }
+                None => self.savings.push(saving),
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Destination {
+    pub location: Location,
+    pub format: Format,
+    pub is_file: bool,
+    pub mode: WriteMode,
+    pub options: WriteOptions,
+}
+
+/// A write in progress. Dropping it removes what it wrote.
+pub(crate) struct Output<'a> {
+    destination: &'a Destination,
+    sources: &'a [Arc<Object>],
+    directory: Option<DirectoryWrite>,
+    pub space: Arc<SpoolSpace>,
+    pub progress: Progress,
+    report: Report,
+}
+
+impl Destination {
+    /// A known extension, or a pipe, is one file. Anything else is a directory of `default` files.
+    pub fn new(location: Location, options: WriteOptions, default: Format) -> Result<Self> {
+        let named = Format::of_extension(&location).filter(|_| !location.is_directory());
+        let check = || {
+            ensure!(
+                named.zip(options.format).is_none_or(|(named, asked)| named == asked),
+                "its extension is not that of the format asked for"
+            );
+            ensure!(
+                options.partition_by.is_empty() || (named.is_none() && !location.is_pipe()),
+                "partitions need a directory, not a file"
+            );
+            Ok::<_, crate::Error>(())
+        };
+        check().in_file(&location)?;
+        let format = named.or(options.format).unwrap_or(if location.is_pipe() {
+            Format::Stream
+        } else {
+            default
+        });
+        let mode = if options.overwrite { WriteMode::Overwrite } else { WriteMode::Create };
+        Ok(Self { is_file: named.is_some() || location.is_pipe(), location, format, mode, options })
+    }
+
+    /// Runs `work`, which writes files to the output, and commits them. `sources` are never removed.
+    pub fn write(
+        &self,
+        sources: &[Arc<Object>],
+        progress: &Progress,
+        work: impl FnOnce(&mut Output) -> Result<u64>,
+    ) -> Result<Report> {
+        let run = || {
+            let space = SpoolSpace::new(
+                self.options.temp_dir.clone().unwrap_or_else(|| self.location.scratch_directory()),
+            );
+            let is_data = |object: &Arc<Object>| {
+                Format::of_listed(object).is_ok_and(|format| format == Some(self.format))
+            };
+            let directory = (!self.is_file)
+                .then(|| DirectoryWrite::begin(self.location.clone(), self.mode, sources, is_data))
+                .transpose()?;
+            let mut output = Output {
+                destination: self,
+                sources,
+                directory,
+                space,
+                progress: progress.clone(),
+                report: Report::default(),
+            };
+            output.report.rows = work(&mut output)?;
+            progress.check()?;
+            output.directory.map_or(Ok(()), DirectoryWrite::commit)?;
+            Ok::<_, crate::Error>(output.report)
+        };
+        run().in_file(&self.location)
+    }
+
+    pub fn write_table(
+        &self,
+        schema: &SchemaRef,
+        batches: impl Iterator<Item = Result<RecordBatch>>,
+        sources: &[Arc<Object>],
+        progress: &Progress,
+    ) -> Result<Report> {
+        self.write(sources, progress, |output| {
+            let reshape = reshape::Reshape::new(schema, &self.options.shapes)?;
+            self.options
+                .encodings
+                .check(schema.fields().iter().map(|field| field.name().as_str()))?;
+            let (mut rows, schema) = (0, Arc::clone(&reshape.schema));
+            // A fault in the data lies in the source, if there is just one.
+            let source = if let [source] = sources { &source.location } else { &self.location };
+            let batches = batches.map(|batch| {
+                let (batch, before) = (batch?, rows);
+                rows += batch.num_rows() as u64;
+                progress.advance(batch.num_rows() as u64)?;
+                reshape
+                    .apply(&batch)
+                    .map_err(|error| error.renumber_row(&|row| before + row))
+                    .in_file(source)
+            });
+            match &self.options.partition_by[..] {
+                [] => output.write_parts("", &schema, batches)?,
+                keys => partitioned::write(output, &schema, keys, batches)?,
+            }
+            Ok(rows)
+        })
+    }
+}
+
+impl Output<'_> {
+    /// The destination's one file, or the next part in `partition`.
+    pub fn stage(&mut self, partition: &str) -> Result<StagedFile> {
+        let (Destination { location, format, mode, .. }, scratch, progress) =
+            (self.destination, self.space.directory(), self.progress.clone());
+        match &mut self.directory {
+            Some(directory) => StagedFile::create(
+                directory.next_part(partition, format.extension())?,
+                false,
+                scratch,
+                progress,
+            ),
+            None => StagedFile::replacing(
+                location.clone(),
+                *mode == WriteMode::Overwrite,
+                self.sources,
+                scratch,
+                progress,
+            ),
+        }
+    }
+
+    pub fn publish(&mut self, file: StagedFile, savings: Vec<Saving>) -> Result<()> {
+        self.report.add_file(file.publish()?, savings);
+        Ok(())
+    }
+
+    /// Writes at least one file, and starts another whenever a part of a directory is full.
+    fn write_parts(
+        &mut self,
+        partition: &str,
+        schema: &SchemaRef,
+        batches: impl Iterator<Item = Result<RecordBatch>>,
+    ) -> Result<()> {
+        let destination = self.destination;
+        let limit = if destination.is_file { u64::MAX } else { destination.options.max_file_size };
+        let start = |output: &mut Self| {
+            Part::new(
+                output.stage(partition)?,
+                destination.format,
+                schema,
+                &destination.options.encodings,
+                &output.space,
+                &output.progress,
+            )
+        };
+        let finish = |output: &mut Self, part: Part, before: u64| {
+            let (file, savings) =
+                part.finish().map_err(|error| error.renumber_row(&|row| before + row))?;
+            output.publish(file, savings)
+        };
+        let (mut part, mut bytes, mut rows, mut rows_before) = (start(self)?, 0, 0, 0);
+        for batch in batches {
+            let batch = batch?;
+            let row_bytes = batch_bytes(&batch).div_ceil(batch.num_rows().max(1)).max(1) as u64;
+            let mut done = 0;
+            while done < batch.num_rows() {
+                self.progress.check()?;
+                if bytes > 0 && row_bytes > limit.saturating_sub(bytes) {
+                    finish(self, part, rows_before)?;
+                    (part, bytes, rows_before) = (start(self)?, 0, rows);
+                }
+                let room = (limit - bytes).min(2 * BATCH_BYTES as u64) / row_bytes;
+                let count = (room.max(1) as usize).min(batch.num_rows() - done);
+                part.write(&batch.slice(done, count), count * row_bytes as usize)?;
+                (done, rows, bytes) =
+                    (done + count, rows + count as u64, bytes + count as u64 * row_bytes);
+            }
+        }
+        finish(self, part, rows_before)
+    }
+}
+
+/// About how many bytes the rows hold. Arrow's own measures count all that a slice was cut from.
+pub(crate) fn batch_bytes(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(array_bytes).sum()
+}
+
+fn array_bytes(array: &ArrayRef) -> usize {
+    let items = |values: &ArrayRef, start: usize, end: usize| {
+        4 * array.len() + array_bytes(&values.slice(start, end - start))
+    };
+    let views = |views: &[u128]| views.iter().map(|&view| 16 + view as u32 as usize).sum();
+    match array.data_type() {
+        DataType::FixedSizeList(..) => array_bytes(array.as_fixed_size_list().values()),
+        DataType::Struct(_) => array.as_struct().columns().iter().map(array_bytes).sum(),
+        DataType::List(_) => Some(array.as_list::<i32>()).map_or(0, |list| {
+            items(list.values(), list.offsets()[0] as usize, list.offsets()[list.len()] as usize)
+        }),
+        DataType::LargeList(_) => Some(array.as_list::<i64>()).map_or(0, |list| {
+            items(list.values(), list.offsets()[0] as usize, list.offsets()[list.len()] as usize)
+        }),
+        DataType::Map(..) => Some(array.as_map()).map_or(0, |map| {
+            items(
+                &(Arc::new(map.entries().clone()) as _),
+                map.offsets()[0] as usize,
+                map.offsets()[map.len()] as usize,
+            )
+        }),
+        DataType::Utf8View => views(array.as_string_view().views()),
+        DataType::BinaryView => views(array.as_binary_view().views()),
+        DataType::Dictionary(..) => 4 * array.len(),
+        _ => array.to_data().get_slice_memory_size().unwrap_or(0),
+    }
+}
