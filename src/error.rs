@@ -175,7 +175,10 @@ impl From<DataFusionError> for Error {
             DataFusionError::External(error) => Self::recover(error),
             DataFusionError::ArrowError(error, _) => (*error).into(),
             DataFusionError::Context(_, error)
-                if matches!(error.find_root(), DataFusionError::External(_)) =>
+                if matches!(
+                    error.find_root(),
+                    DataFusionError::External(_) | DataFusionError::Plan(_)
+                ) =>
             {
                 (*error).into()
             }

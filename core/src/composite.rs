@@ -135,6 +135,9 @@ fn check_cover(shape: &[u64], mut regions: Vec<Region>) -> Result<()> {
     let volume = |shape: &[u64]| checked_product(shape.iter().copied());
     let covered =
         regions.iter().try_fold(0u64, |sum, region| sum.checked_add(volume(region.shape)?));
-    ensure!(covered == volume(shape), "the members do not cover the partition: there is a gap");
+    ensure!(
+        covered.is_some() && covered == volume(shape),
+        "the members do not cover the partition: there is a gap"
+    );
     Ok(())
 }

@@ -18,6 +18,9 @@ pub const MAX_DESCRIPTOR_BYTES: usize = 16 << 20;
 /// Largest index or KV section of a file.
 pub const MAX_SECTION_BYTES: u64 = 1 << 30;
 
+/// Most items in the arrays of a KV section, each of which takes more in memory than on disk.
+pub const MAX_KV_ITEMS: usize = 1 << 24;
+
 /// A tensor with at most this many elements is expanded however few bytes it stores.
 pub const FREE_EXPANSION_ELEMENTS: u64 = 1 << 30;
 

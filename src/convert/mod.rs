@@ -61,13 +61,7 @@ pub fn convert(source: &str, destination: &str, options: &ConvertOptions) -> Res
         }
         Content::Tensors(_) if options.raw || first.format == Format::Safetensors => true,
         Content::Tensors(file) if file.table_manifest().is_none() => {
-            !destination.format.is_tabular()
-                || file.len() == 0
-                || is_scalars(&files)?
-                || files
-                    .files
-                    .iter()
-                    .any(|(_, file)| file.tensors().and_then(|file| Table::new(file, &[])).is_err())
+            !are_tables(&files) || (!destination.format.is_tabular() && !are_parts(&files))
         }
         // A copy of one table keeps how its columns are stored.
         Content::Tensors(_) => {
@@ -84,14 +78,24 @@ pub fn convert(source: &str, destination: &str, options: &ConvertOptions) -> Res
     }
 }
 
-/// Scalars can be queried as one row, but are no table.
-fn is_scalars(files: &OpenFiles) -> Result<bool> {
-    let table = Table::new(files.files[0].1.tensors()?, &[])
-        .ok()
-        .filter(|table| !table.schema.fields().is_empty());
-    Ok(table.is_none_or(|table| {
-        table.descriptor(0).is_some_and(|descriptor| descriptor.shape().is_empty())
-    }))
+/// Scalars can be queried as one row, but are no table, and neither is a file without tensors.
+fn are_tables(files: &OpenFiles) -> bool {
+    let has_rows = |table: Table| {
+        !table.schema.fields().is_empty()
+            && table.descriptor(0).is_none_or(|descriptor| !descriptor.shape().is_empty())
+    };
+    files
+        .files
+        .iter()
+        .all(|(_, file)| file.tensors().and_then(|file| Table::new(file, &[])).is_ok_and(has_rows))
+}
+
+/// Whether the files are pieces of one table, rather than different tensors of one checkpoint.
+fn are_parts(files: &OpenFiles) -> bool {
+    let tensors = || files.files.iter().filter_map(|(_, file)| file.tensors().ok());
+    let repeated = |name: &str| tensors().skip(1).any(|file| file.position(name).is_ok());
+    files.files.iter().any(|(relative, _)| dataset::hive::parse(relative).next().is_some())
+        || tensors().next().is_some_and(|first| repeated(first.name(0)))
 }
 
 fn convert_table(

@@ -155,7 +155,7 @@ impl OpenFile {
             _ if object.size == 0 => return Err(invalid!("the file is empty")),
             _ => {
                 return Err(invalid!(
-                    "it is not a Hurray, Parquet, Arrow, safetensors or NumPy file"
+                    "it is not a Hurray file, nor Parquet, Arrow, safetensors or NumPy"
                 ));
             }
         };

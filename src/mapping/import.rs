@@ -16,7 +16,8 @@ use crate::error::{Context, invalid};
 pub(crate) fn logical_schema(stored: &Schema) -> Result<Schema> {
     let fields = stored.fields().iter().map(|field| logical_field(field).in_column(field.name()));
     let mut metadata = stored.metadata().clone();
-    metadata.remove(COLUMNS_KEY);
+    // These describe the file that the rows came from, and would be false of any other.
+    metadata.retain(|key, _| key != COLUMNS_KEY && key != "content_defined_chunking");
     Ok(Schema::new_with_metadata(fields.collect::<Result<Vec<_>>>()?, metadata))
 }
 

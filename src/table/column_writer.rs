@@ -41,8 +41,16 @@ enum Body {
     Flags(Bits, Summary),
     Values(ValuesWriter),
     Text(TextWriter),
-    FixedList { shape: Vec<u64>, item: Box<ColumnWriter> },
-    List { lengths: Lengths, item: Box<ColumnWriter> },
+    FixedList {
+        shape: Vec<u64>,
+        item: Box<ColumnWriter>,
+    },
+    /// `shape` is what the column's metadata says that a flat list holds.
+    List {
+        lengths: Lengths,
+        shape: Option<Vec<u64>>,
+        item: Box<ColumnWriter>,
+    },
     Struct(Vec<(String, ColumnWriter)>),
 }
 
@@ -86,6 +94,8 @@ impl ColumnWriter {
         let stand_in = stand_in(field.data_type());
         let data_type = stand_in.as_ref().unwrap_or(field.data_type());
         let child = |field: &Field| Self::new(field, encoding, shared, depth + 1);
+        let declared = declared_shape(field)?
+            .map(|shape| shape.into_iter().map(|size| size as u64).collect::<Vec<_>>());
         let body = match data_type {
             DataType::Null => Body::Null,
             DataType::Boolean => Body::Flags(Bits::new(shared), Summary::default()),
@@ -93,21 +103,17 @@ impl ColumnWriter {
                 Body::Text(TextWriter::new(data_type, shared)?)
             }
             _ if is_bytes(data_type) => Body::Text(TextWriter::new(data_type, shared)?),
-            DataType::FixedSizeList(item, size) => {
-                let shape = declared_shape(field)?
-                    .filter(|shape| shape.iter().product::<usize>() == *size as usize);
-                let shape = shape
-                    .unwrap_or(vec![*size as usize])
-                    .into_iter()
-                    .map(|size| size as u64)
-                    .collect();
-                Body::FixedList { shape, item: child(item)?.into() }
-            }
+            DataType::FixedSizeList(item, size) => Body::FixedList {
+                shape: row_shape(declared, *size as u64),
+                item: child(item)?.into(),
+            },
             DataType::List(_) | DataType::LargeList(_) | DataType::Map(..) => {
                 let numeric = value_type(leaf_type(data_type)).is_some();
                 let lengths =
                     if numeric { Lengths::Unknown } else { Lengths::Ragged(Offsets::new(shared)?) };
-                Body::List { lengths, item: child(item_field(data_type)?)?.into() }
+                let item = item_field(data_type)?;
+                let shape = declared.filter(|_| !item.data_type().is_nested());
+                Body::List { lengths, shape, item: child(item)?.into() }
             }
             DataType::Struct(fields) => Body::Struct(
                 fields
@@ -179,7 +185,7 @@ impl ColumnWriter {
             Body::FixedList { item, .. } => {
                 item.append(array.as_fixed_size_list().values(), shared)
             }
-            Body::List { lengths, item } => {
+            Body::List { lengths, item, .. } => {
                 let (offsets, items): (Vec<u64>, ArrayRef) =
                     match (array.as_list_opt::<i64>(), array.as_list_opt::<i32>()) {
                         (Some(list), _) => (
@@ -237,7 +243,7 @@ impl ColumnWriter {
             Body::FixedList { shape, item } => {
                 item.append_filler(count * shape.iter().product::<u64>(), shared)
             }
-            Body::List { lengths: Lengths::Uniform { length, fillers }, item }
+            Body::List { lengths: Lengths::Uniform { length, fillers }, item, .. }
                 if (*fillers + count) * *length
                     <= FREE_FILLERS.max(16 * (before - *fillers) * *length) =>
             {
@@ -283,11 +289,15 @@ impl ColumnWriter {
                 length: row.iter().product(),
                 item: item.finish(role, &extended(&row), ragged, finish)?.into(),
             },
-            Body::List { lengths: Lengths::Uniform { length, .. }, item } => Form::FixedList {
-                length,
-                item: item.finish(role, &extended(&[length]), ragged, finish)?.into(),
-            },
-            Body::List { mut lengths, item } => {
+            Body::List { lengths: Lengths::Uniform { length, .. }, shape: declared, item } => {
+                Form::FixedList {
+                    length,
+                    item: item
+                        .finish(role, &extended(&row_shape(declared, length)), ragged, finish)?
+                        .into(),
+                }
+            }
+            Body::List { mut lengths, item, .. } => {
                 let offsets = lengths.ragged(self.slots, finish.shared)?;
                 let per_row = shape[1..].iter().product::<u64>().max(1);
                 let item = item
@@ -316,6 +326,14 @@ impl ColumnWriter {
         });
         Ok(ColumnStorage { validity: validity.transpose()?, form })
     }
+}
+
+/// The declared shape, if rows of `length` values fit it.
+fn row_shape(declared: Option<Vec<u64>>, length: u64) -> Vec<u64> {
+    let fits = |shape: &Vec<u64>| {
+        shape.iter().try_fold(1u64, |product, &size| product.checked_mul(size)) == Some(length)
+    };
+    declared.filter(fits).unwrap_or(vec![length])
 }
 
 impl Lengths {

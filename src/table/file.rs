@@ -72,6 +72,8 @@ impl TensorFile {
         };
         let mut file = Self::new(object, header, entries, kv)?;
         if file.manifest.binding == manifest::binding(&header, index_crc) {
+            let intact = manifest::kv_checksum(&file.kv) == file.manifest.kv_checksum;
+            ensure!(intact, "its KV section is damaged: the checksum does not match");
             file.place_from_manifest()?;
         } else {
             file.distrust_manifest();

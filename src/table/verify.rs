@@ -7,7 +7,7 @@ use hry_core::descriptor::{Statistic, TensorDescriptor};
 use hry_core::kernels::Summary;
 use hry_core::values::{has_bytewise_size, value_form};
 
-use super::manifest::{FIRST_DESCRIPTOR_OFFSET, kv_checksum};
+use super::manifest::FIRST_DESCRIPTOR_OFFSET;
 use super::reader::is_plain;
 use super::{BATCH_BYTES, Selection, Table, TableReader, TensorFile, TensorReader};
 use crate::error::{Context, ensure};
@@ -59,10 +59,7 @@ pub(crate) fn verify(file: &Arc<TensorFile>, progress: &Progress) -> Result<Vec<
 
 fn check_copies(reader: &TensorReader) -> Result<()> {
     let file = &reader.file;
-    ensure!(
-        kv_checksum(&file.kv) == file.manifest.kv_checksum,
-        "its KV section is damaged: the checksum does not match"
-    );
+
     for (tensor, entry) in file.index.iter().enumerate() {
         let same = *reader.source.read_one(entry.descriptor.clone())?
             == *reader.descriptor(tensor)?.encode()?;

@@ -53,12 +53,8 @@ fn whole_job(sandbox: &Sandbox, root: &str) {
     let tensors =
         format!("SELECT dtype, shape, layout FROM hurray_tensors('{file}') WHERE name = 'emb'");
     assert_eq!(sandbox.query(&tensors), [format!("float32|[{rows},384]|row_major")]);
-    assert!(
-        sandbox
-            .query(&format!("SELECT key FROM hurray_metadata('{file}')"))
-            .iter()
-            .any(|key| key == "hry.manifest")
-    );
+    // The manifest is our own bookkeeping, not an entry of the user's.
+    assert_eq!(sandbox.query(&format!("SELECT count(*) FROM hurray_metadata('{file}')")), ["0"]);
 
     sandbox.run(&["convert", &parts, &export]);
     sandbox.run(&["convert", &export, "again.hry"]);

@@ -122,6 +122,13 @@ impl Statistics {
 
     pub(super) fn validate(&self) -> Result<()> {
         ensure!(self.mask.0 < 1 << 6, "reserved bits of the statistics mask are set");
+        let pattern = self.mask.contains(StatisticsMask::NM_SPARSITY);
+        ensure!(
+            !pattern || self.nm_n <= self.nm_m,
+            "{}:{} is no sparsity pattern",
+            self.nm_n,
+            self.nm_m
+        );
         Ok(())
     }
 }

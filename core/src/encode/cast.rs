@@ -31,7 +31,20 @@ pub(super) fn read_back(codes: &[u8], storage: ElementType, value_type: ValueTyp
 /// Unpacked codes for `values`, the first of which is element `start` of its tensor.
 pub(super) fn to_codes(values: Values, target: ElementType, start: u64) -> Result<Vec<u8>> {
     let value_type = check_target(target)?;
-    let reals = values.to_f64();
+    let mut reals = values.to_f64();
+    let mut residues = Vec::new();
+    if matches!(values.value_type(), ValueType::I64 | ValueType::U64) && target.is_float() {
+        residues = with_type!(values.value_type(), T => {
+            values.typed::<T>().iter().zip(&reals).map(|(exact, &real)| exact.to_i128() - real as i128).collect()
+        });
+    }
+    // Large integers were rounded once already. Rounding them to odd instead makes the second
+    // rounding, to fewer bits, give what a single one would.
+    for (real, &residue) in reals.iter_mut().zip(&residues).filter(|(_, residue)| **residue != 0) {
+        if target.bits() < 64 && real.to_bits() % 2 == 0 {
+            *real = if residue > 0 { real.next_up() } else { real.next_down() };
+        }
+    }
     if let Some((min, max)) = target.integer_range() {
         let mut codes = ValueBuffer::zeroed(value_type, reals.len());
         let integers: Vec<i128> = with_type!(values.value_type(), T => values.typed::<T>().iter().map(|value| value.to_i128()).collect());
@@ -75,7 +88,12 @@ pub(super) fn to_codes(values: Values, target: ElementType, start: u64) -> Resul
             })?;
             map(&reals, |value| (value as f32).to_le_bytes())
         }
-        ElementType::Float128 => map(&reals, |value| encode_float128(value).to_le_bytes()),
+        ElementType::Float128 => {
+            check(&reals, start, target, |at| {
+                residues.get(at).is_none_or(|&residue| residue == 0)
+            })?;
+            map(&reals, |value| encode_float128(value).to_le_bytes())
+        }
         _ => map(&reals, f64::to_le_bytes),
     })
 }

@@ -116,7 +116,9 @@ impl Encoder {
     /// Takes note of the values of the slab that starts at element `start`.
     pub fn survey(&mut self, start: u64, values: Values) -> Result<()> {
         let values = self.quantizable(start, values)?;
-        measure(&self.map, start, &values, 0, &mut self.extents);
+        if self.needs_survey() {
+            measure(&self.map, start, &values, 0, &mut self.extents);
+        }
         Ok(())
     }
 

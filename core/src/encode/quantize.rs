@@ -38,8 +38,17 @@ impl QuantizeSpec {
         let largest = greatest.max(-least);
         let usable = |span: f64, steps: f64| {
             // The top code must not round to infinity when it is scaled back.
-            let most = ((f64::from(f32::MAX) / steps) as f32).next_down();
-            if span == 0.0 { 1.0 } else { ((span / steps) as f32).clamp(f32::from_bits(1), most) }
+            let top = (steps * largest / span).round().max(1.0);
+            let (scale, most) =
+                ((span / steps) as f32, ((f64::from(f32::MAX) / top) as f32).next_down());
+            // A subnormal scale is so coarse that rounding it down would clip.
+            if span == 0.0 {
+                1.0
+            } else if scale.is_normal() {
+                scale.min(most)
+            } else {
+                scale.next_up()
+            }
         };
         match self.scheme {
             Scheme::Nf4 => (largest as f32, 0),

@@ -2,6 +2,7 @@ use std::collections::HashSet;
 
 use crate::Result;
 use crate::error::{ensure, invalid};
+use crate::limits::MAX_KV_ITEMS;
 use crate::wire::{Put, Reader};
 
 /// The entries of a KV section, in order.
@@ -51,7 +52,7 @@ impl KvValue {
         }
     }
 
-    fn decode(reader: &mut Reader, tag: u8) -> Result<Self> {
+    fn decode(reader: &mut Reader, tag: u8, items_seen: &mut usize) -> Result<Self> {
         Ok(match tag {
             1 => Self::String(reader.sized().and_then(|bytes| reader.utf8(bytes))?),
             2 => Self::Int64(reader.read()?),
@@ -62,7 +63,13 @@ impl KvValue {
             ARRAY => {
                 let item_tag = reader.read()?;
                 check_item_tag(item_tag)?;
-                let items = (0..reader.read::<u32>()?).map(|_| Self::decode(reader, item_tag));
+                let count = reader.read::<u32>()?;
+                *items_seen += count as usize;
+                ensure!(
+                    *items_seen <= MAX_KV_ITEMS,
+                    "KV arrays are past the limit of {MAX_KV_ITEMS} items"
+                );
+                let items = (0..count).map(|_| Self::decode(reader, item_tag, items_seen));
                 Self::Array { item_tag, items: items.collect::<Result<_>>()? }
             }
             _ => return Err(invalid!("unknown KV value type {tag:#04x}")),
@@ -104,10 +111,10 @@ fn check_unique(entries: &[(String, KvValue)]) -> Result<()> {
 
 pub(super) fn decode(bytes: &[u8]) -> Result<KvSection> {
     let reader = &mut Reader::new(bytes, "KV section");
-    let mut entries = Vec::new();
+    let (mut entries, mut items_seen) = (Vec::new(), 0);
     for _ in 0..reader.read::<u32>()? {
         let (key, tag) = (reader.name()?, reader.read()?);
-        entries.push((key, KvValue::decode(reader, tag)?));
+        entries.push((key, KvValue::decode(reader, tag, &mut items_seen)?));
     }
     ensure!(reader.remaining() == 0, "the KV section has bytes past its last entry");
     check_unique(&entries)?;

@@ -252,7 +252,10 @@ impl Dequantizer {
                 Quantization::Mxfp { .. } => scale.is_normal(),
                 _ => scale != 0.0,
             };
-            for &scale in &scratch.scales {
+            // Page slots that no row uses are undefined, and usually zero.
+            for &scale in
+                scratch.scales.iter().filter(|&&scale| self.map.slots.is_none() || scale != 0.0)
+            {
                 ensure!(scale.is_finite() && allowed(scale), "it has the invalid scale {scale:?}");
             }
             if let (Quantization::PerChannelAffine { .. }, Some((min, max))) =

@@ -105,8 +105,9 @@ impl Axes<'_> {
         let mut positions = Vec::with_capacity(indices.len());
         for (parent, bounds) in parents.iter().zip(pointers.windows(2)) {
             let siblings = &indices[bounds[0] as usize..bounds[1] as usize];
-            let rising = siblings.iter().copied().map(u64::from_le_bytes).is_sorted();
-            ensure!(rising, "its sparse indices along axis {axis} are not sorted");
+            let rising =
+                siblings.iter().copied().map(u64::from_le_bytes).is_sorted_by(|a, b| a < b);
+            ensure!(rising, "its sparse indices along axis {axis} repeat or are not sorted");
             for index in siblings {
                 positions.push(parent + self.term(axis, index)?);
             }

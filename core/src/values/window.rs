@@ -29,6 +29,7 @@ pub fn row_window(tensor: &TensorDescriptor, rows: Range<u64>) -> Option<RowWind
     {
         return None;
     }
+    rows.end.le(&shape[0]).then_some(())?;
     let strides: Vec<u64> = addressing::strides(layout, shape)
         .into_iter()
         .map(u64::try_from)

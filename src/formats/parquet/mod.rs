@@ -5,6 +5,7 @@
 
 mod chunks;
 mod dense_reader;
+mod footer;
 mod page_writer;
 mod reader;
 mod runs;

@@ -7,15 +7,13 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, SchemaRef};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
-};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::basic::Type;
-use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
-use super::chunks::{Chunks, shared};
+use super::chunks::Chunks;
 use super::dense_reader::DenseReader;
+use super::footer;
 use crate::Result;
 use crate::error::{Context, invalid};
 use crate::formats::ipc::logical_batch;
@@ -53,22 +51,8 @@ fn decoded_bytes(chunk: &ColumnChunkMetaData) -> u64 {
 }
 
 impl ParquetFile {
-    pub fn open(source: &Source, mut ends: Ends) -> Result<Self> {
-        let (object, mut reader) = (source.object(), ParquetMetaDataReader::new());
-        let unreadable = |error: ParquetError| {
-            invalid!("the parquet crate cannot read it, or it is truncated: {error}")
-        };
-        while let Err(error) = reader.try_parse_sized(&shared(ends.tail.clone()), object.size) {
-            match error {
-                ParquetError::NeedMoreData(length) if length > ends.tail.len() => {
-                    ends.extend_to(source, object.size - length as u64)?
-                }
-                other => return Err(unreadable(other)),
-            }
-        }
-        let metadata =
-            ArrowReaderMetadata::try_new(reader.finish()?.into(), ArrowReaderOptions::new())
-                .map_err(unreadable)?;
+    pub fn open(source: &Source, ends: Ends) -> Result<Self> {
+        let (object, metadata) = (source.object(), footer::read(source, ends)?);
         let stored = metadata.parquet_schema();
         let mut leaves = vec![Vec::new(); stored.root_schema().get_fields().len()];
         (0..stored.num_columns())

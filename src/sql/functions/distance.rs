@@ -75,7 +75,7 @@ fn check_shapes<T: PartialEq + std::fmt::Debug>(
 pub(super) fn call(metric: Metric, left: Operand, right: Operand) -> Result<Output> {
     let len = left.common_len(&right);
     let distances = match (left, right) {
-        (Operand::Rows(left), Operand::Rows(right)) if left.len() == 1 => {
+        (Operand::Rows(left), Operand::Rows(right)) if left.len() == 1 && right.len() != 1 => {
             of_rows(metric, right, left)?
         }
         (Operand::Rows(left), Operand::Rows(right)) => of_rows(metric, left, right)?,

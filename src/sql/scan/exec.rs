@@ -20,6 +20,7 @@ use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::filter_pushdown::{
     ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
 };
+use datafusion::physical_plan::metrics::RecordOutput;
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet,
 };
@@ -270,7 +271,7 @@ impl ExecutionPlan for ScanExec {
             .map_err(datafusion::error::DataFusionError::from)
             .map_ok(move |batch: RecordBatch| {
                 let rows = batch.num_rows();
-                baseline.record_output(rows);
+                (&batch).record_output(&baseline);
                 stream::iter(
                     (0..rows)
                         .step_by(batch_size)
