@@ -1,0 +1,119 @@
+//! Reading a Parquet footer as other readers understand it.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, FieldRef, Schema};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use parquet::arrow::ARROW_SCHEMA_META_KEY;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{
+    FileMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
+    ParquetStatisticsPolicy,
+};
+
+use super::chunks::shared;
+use crate::error::invalid;
+use crate::mapping::tensor_type::{list_child, map_children, retyped};
+use crate::store::Source;
+use crate::table::Ends;
+use crate::{Error, Result};
+
+fn unreadable(error: ParquetError) -> Error {
+    invalid!("the parquet crate cannot read it, or it is truncated: {error}")
+}
+
+pub(super) fn read(source: &Source, mut ends: Ends) -> Result<ArrowReaderMetadata> {
+    // Before size statistics were specified, some writers used their field for something else.
+    let without_sizes =
+        ParquetMetaDataOptions::new().with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
+    let metadata = parse(source, &mut ends, None)
+        .or_else(|_| parse(source, &mut ends, Some(without_sizes)))?;
+    let metadata = Arc::new(with_true_row_count(metadata));
+    let read = ArrowReaderMetadata::try_new(Arc::clone(&metadata), ArrowReaderOptions::new())
+        .map_err(unreadable)?;
+    let Some(written) = written_schema(metadata.file_metadata()) else { return Ok(read) };
+    let fields = read
+        .schema()
+        .fields()
+        .iter()
+        .zip(written.fields())
+        .map(|(field, written)| with_written_zones(field, written));
+    let schema =
+        Schema::new_with_metadata(fields.collect::<Vec<_>>(), read.schema().metadata().clone());
+    if schema == **read.schema() {
+        return Ok(read);
+    }
+    ArrowReaderMetadata::try_new(metadata, ArrowReaderOptions::new().with_schema(schema.into()))
+        .map_err(unreadable)
+}
+
+fn parse(
+    source: &Source,
+    ends: &mut Ends,
+    options: Option<ParquetMetaDataOptions>,
+) -> Result<ParquetMetaData> {
+    let (size, mut reader) =
+        (source.object().size, ParquetMetaDataReader::new().with_metadata_options(options));
+    while let Err(error) = reader.try_parse_sized(&shared(ends.tail.clone()), size) {
+        match error {
+            ParquetError::NeedMoreData(length) if length > ends.tail.len() => {
+                ends.extend_to(source, size - length as u64)?
+            }
+            other => return Err(unreadable(other)),
+        }
+    }
+    Ok(reader.finish()?)
+}
+
+/// Some writers leave the file's count at 0, and the reader would then read no rows.
+fn with_true_row_count(metadata: ParquetMetaData) -> ParquetMetaData {
+    let (file, groups) = (metadata.file_metadata(), metadata.row_groups());
+    let rows = groups.iter().map(|group| group.num_rows()).fold(0, i64::saturating_add);
+    if rows == file.num_rows() {
+        return metadata;
+    }
+    let (writer, entries) =
+        (file.created_by().map(String::from), file.key_value_metadata().cloned());
+    let file = FileMetaData::new(
+        file.version(),
+        rows,
+        writer,
+        entries,
+        file.schema_descr_ptr(),
+        file.column_orders().cloned(),
+    );
+    ParquetMetaData::new(file, groups.to_vec())
+}
+
+fn written_schema(file: &FileMetaData) -> Option<Schema> {
+    let entry =
+        file.key_value_metadata()?.iter().find(|entry| entry.key == ARROW_SCHEMA_META_KEY)?;
+    arrow::ipc::convert::try_schema_from_ipc_buffer(
+        &BASE64_STANDARD.decode(entry.value.as_ref()?).ok()?,
+    )
+    .ok()
+}
+
+/// The `parquet` crate forgets a time zone if the writer had to change the unit, as for seconds.
+fn with_written_zones(field: &FieldRef, written: &FieldRef) -> FieldRef {
+    let data_type = match (field.data_type(), written.data_type()) {
+        (DataType::Timestamp(unit, Some(_)), DataType::Timestamp(_, zone @ Some(_))) => {
+            DataType::Timestamp(*unit, zone.clone())
+        }
+        (read, written) => {
+            let mut children = match written {
+                DataType::Struct(fields) => fields.iter().collect(),
+                DataType::Map(entries, _) => vec![entries],
+                _ => Vec::from_iter(list_child(written)),
+            }
+            .into_iter();
+            map_children(read, |child| {
+                children
+                    .next()
+                    .map_or_else(|| Arc::clone(child), |written| with_written_zones(child, written))
+            })
+        }
+    };
+    retyped(field, data_type)
+}
