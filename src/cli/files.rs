@@ -65,7 +65,7 @@ pub fn convert(arguments: &Convert) -> Result<()> {
     let report = watched(&options.progress.clone(), move || {
         hry::convert::convert(&source, &destination, &options)
     })?;
-    for saving in &report.savings {
+    for saving in report.savings.iter().filter(|saving| saving.bytes_before > 0) {
         let (before, after, loss) =
             (ByteSize(saving.bytes_before), ByteSize(saving.bytes_after), saving.loss);
         let saved = 100.0 - 100.0 * after.0 as f64 / before.0.max(1) as f64;

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, make_array};
-use arrow::compute::{CastOptions, cast_with_options, concat, take};
+use arrow::compute::{concat, take};
 use arrow::row::{RowConverter, SortField};
 
 use crate::Result;
+use crate::mapping::values::cast;
 
 /// Adds the entries that `array` uses to `entries`, in their order, and re-keys it to them.
 /// Entries that no row uses are left out, so that what a query removed is not written.
@@ -38,11 +39,12 @@ pub(super) fn extend(entries: &mut Option<ArrayRef>, array: &ArrayRef) -> Result
     }
     let all = entries.insert(concat(&[&known, &take(values, &UInt32Array::from(added), None)?])?);
     let keys = take(&UInt32Array::from(mapping), given.keys(), None)?;
-    let keys = cast_with_options(
-        &keys,
-        given.keys().data_type(),
-        &CastOptions { safe: false, ..CastOptions::default() },
-    )?;
+    let keys = cast(&keys, given.keys().data_type()).map_err(|_| {
+        crate::error::invalid!(
+            "an Arrow file has one dictionary for a column, and this one outgrows its {} keys",
+            given.keys().data_type()
+        )
+    })?;
     Ok(make_array(
         keys.to_data()
             .into_builder()

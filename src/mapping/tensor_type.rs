@@ -131,6 +131,15 @@ pub(crate) fn map_children(
     }
 }
 
+/// Whether there is a fixed-size list of size 0 at any depth.
+pub(crate) fn has_empty_list(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::FixedSizeList(_, 0) => true,
+        DataType::Struct(fields) => fields.iter().any(|field| has_empty_list(field.data_type())),
+        other => list_child(other).is_some_and(|child| has_empty_list(child.data_type())),
+    }
+}
+
 pub(crate) fn retyped(field: &Field, data_type: DataType) -> FieldRef {
     Arc::new(field.clone().with_data_type(data_type))
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BooleanArray, make_array};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
 use hry_core::values::{ValueBuffer, ValueType, Values};
 
@@ -32,6 +33,11 @@ pub(crate) fn data_type(value_type: ValueType) -> DataType {
 /// The value type of a plain number or boolean.
 pub(crate) fn value_type(data_type: &DataType) -> Option<ValueType> {
     TYPES.into_iter().find(|pair| pair.1 == *data_type).map(|pair| pair.0)
+}
+
+/// A cast that fails where Arrow's own would give null.
+pub(crate) fn cast(array: &dyn Array, data_type: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(array, data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
 /// The bytes of a fixed-width array's values, without a copy.

@@ -8,18 +8,20 @@ use datafusion::catalog::{
     MemTable, Session, TableFunctionArgs, TableFunctionImpl, TableProvider, TableProviderFactory,
     UrlTableFactory,
 };
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::logical_expr::{CreateExternalTable, Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{
+    CreateExternalTable, Expr, LogicalPlan, TableProviderFilterPushDown, TableType,
+};
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::scan::{Dataset, Scan, ScanExec};
 use super::write::{Destination, TableSink, WriteOptions};
 use super::{blocking, catalog, dataset};
 use crate::formats::OpenFiles;
-use crate::store::WriteMode;
+use crate::store::{Object, WriteMode};
 use crate::{Error, Format, Storage};
 
 /// What tables prefer in a directory that holds several formats.
@@ -40,6 +42,21 @@ struct Origin {
     /// A declared table outlives a query, so it is listed again for each.
     declared: bool,
     options: WriteOptions,
+}
+
+/// The files that a plan reads, taken before the optimizer can remove a scan.
+pub(super) fn sources(plan: &LogicalPlan) -> Result<Vec<Arc<Object>>> {
+    let mut objects = Vec::new();
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::TableScan(scan) = node
+            && let Ok(provider) = datafusion::datasource::source_as_provider(&scan.source)
+            && let Some(table) = provider.downcast_ref::<HurrayTable>()
+        {
+            objects.extend(table.dataset.objects());
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(objects)
 }
 
 impl HurrayTable {
@@ -141,9 +158,14 @@ impl TableProvider for HurrayTable {
         operation: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let path = &self.dataset.name;
-        let Some(origin) =
-            self.origin.clone().filter(|origin| !origin.is_file && !path.contains('*'))
-        else {
+        let is_glob = path.contains(['*', '?', '[']) && !std::path::Path::new(path).is_dir();
+        let is_key = |(key, _): (String, _)| self.dataset.schema.index_of(&key).is_ok();
+        if dataset::hive::parse(&format!("{path}/")).any(is_key) {
+            return plan_err!(
+                "{path}: insert into the dataset's own directory, not into a partition"
+            );
+        }
+        let Some(origin) = self.origin.clone().filter(|origin| !origin.is_file && !is_glob) else {
             return plan_err!("{path}: rows can be inserted only into a directory");
         };
         let mode = match operation {
@@ -159,7 +181,7 @@ impl TableProvider for HurrayTable {
             mode,
             options,
         };
-        Ok(TableSink::plan(input, self.schema(), destination))
+        Ok(TableSink::plan(input, self.schema(), destination, Vec::new()))
     }
 }
 
@@ -188,11 +210,11 @@ impl UrlTableFactory for Factory {
                 WriteOptions::default(),
             )
         };
-        match blocking(open).await {
+        match blocking(move || Ok(open())).await? {
             Ok((dataset, origin)) => Ok(Some(HurrayTable::of(dataset, Some(origin)))),
             // A bare word may be the name of a table that is yet to be created.
-            Err(_) if !is_path => Ok(None),
-            Err(error) => Err(error),
+            Err(error) if !is_path && matches!(error.root(), Error::NoFiles) => Ok(None),
+            Err(error) => Err(error.into()),
         }
     }
 }
@@ -224,6 +246,7 @@ impl TableProviderFactory for Factory {
             HurrayTable::open(storage, &path, &files?, schema.as_ref(), options)
         })
         .await?;
+        origin.options.check_keeps(&dataset.schema)?;
         Ok(HurrayTable::of(dataset, Some(Origin { declared: true, ..origin })))
     }
 }

@@ -55,8 +55,10 @@ fn matching(root: &Location, pattern: &Pattern) -> Result<Vec<(String, Arc<Objec
     let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
     // A pattern that ends in an extension names files, so nothing deeper need be listed.
     let text = pattern.as_str();
-    let names_files =
-        !text.contains("**") && text.rsplit('/').next().is_some_and(|last| last.contains('.'));
+    let names_files = !text.contains("**")
+        && text.rsplit('/').next().is_some_and(|last| {
+            last.rsplit_once('.').is_some_and(|(_, end)| end.starts_with(char::is_alphabetic))
+        });
     let depth = if names_files { text.split('/').count() } else { usize::MAX };
     let mut files = root.list(depth, is_visible)?;
     files.retain(|(relative, _)| {

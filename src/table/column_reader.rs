@@ -9,18 +9,18 @@ use arrow::array::{
     LargeBinaryArray, NullArray, StructArray, UInt32Array, make_array,
 };
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
-use arrow::compute::{CastOptions, TakeOptions, cast_with_options, take};
+use arrow::compute::{TakeOptions, take};
 use arrow::datatypes::DataType;
 use hry_core::kernels::Query;
 use hry_core::values::ValueType;
 use parking_lot::Mutex;
 
-use super::reader::total;
+use super::reader::{is_plain, total};
 use super::storage::{ColumnStorage, Form, item_field, leaf_form, mismatch, stand_in};
 use super::{MAX_BATCH_BYTES, Table, TensorReader, row_bytes};
 use crate::error::{Context, ensure, invalid};
 use crate::mapping::tensor_type::leaf_type;
-use crate::mapping::values::{fixed_width_array, value_type};
+use crate::mapping::values::{cast, fixed_width_array, value_type};
 use crate::store::ReadOptions;
 use crate::{Error, Result};
 
@@ -80,6 +80,11 @@ impl Selection {
     /// The selected rows of an array that holds all of `span`.
     pub fn pick(&self, array: ArrayRef) -> Result<ArrayRef> {
         Ok(match &self.picked {
+            // `take` loses the length of a fixed-size list of size 0.
+            Some(picked) if crate::mapping::tensor_type::has_empty_list(array.data_type()) => {
+                let rows: Vec<_> = picked.values().iter().map(|&row| (0, row as usize)).collect();
+                arrow::compute::interleave(&[&array], &rows)?
+            }
             Some(picked) => take(&array, picked, None)?,
             None => array,
         })
@@ -109,10 +114,6 @@ fn scaled(runs: &[Range<u64>], factor: u64) -> Vec<Range<u64>> {
     joined(runs.iter().map(|run| run.start.saturating_mul(factor)..run.end.saturating_mul(factor)))
 }
 
-fn cast(array: &dyn Array, data_type: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(array, data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
-}
-
 /// A table opened for one scan.
 pub(crate) struct TableReader {
     table: Arc<Table>,
@@ -134,7 +135,16 @@ impl TableReader {
         let (field, storage) = (self.table.schema.field(column), &self.table.columns[column]);
         let level = Level { reader: self, may_split: rows.len() > 1 };
         // Picking from a narrow column is faster than reading many short runs of it.
-        let share = if self.tensors.source.is_mapped() { 16 } else { 2 };
+        let is_free = || {
+            self.table.is_one_tensor(column) && self.table.descriptor(column).is_some_and(is_plain)
+        };
+        let share = if !self.tensors.source.is_mapped() {
+            2
+        } else if is_free() {
+            1 << 10
+        } else {
+            16
+        };
         let read = match self.table.row_bytes(column) <= 64
             && rows.len() as u64 * share > rows.span.end - rows.span.start
         {
@@ -236,7 +246,7 @@ impl Level<'_> {
         runs: &[Range<u64>],
     ) -> Result<ArrayRef> {
         if let Some(stored) = stand_in(data_type) {
-            return cast(&self.read(storage, &stored, runs)?, data_type);
+            return self.finish(&self.read(storage, &stored, runs)?, data_type);
         }
         let (len, nulls) = (total(runs) as usize, self.nulls(storage, runs)?);
         Ok(match (&storage.form, data_type) {
@@ -311,6 +321,12 @@ impl Level<'_> {
         Extents::new(per_run.flat_map(|run| run.windows(2).map(|pair| pair[0]..pair[1])), nulls)
     }
 
+    /// Casts to the column's type. Fewer rows may fit a dictionary whose keys are narrow.
+    fn finish(&self, array: &dyn Array, data_type: &DataType) -> Result<ArrayRef> {
+        let may_fit = self.may_split && matches!(data_type, DataType::Dictionary(..));
+        cast(array, data_type).map_err(|error| if may_fit { Error::BatchTooLarge } else { error })
+    }
+
     fn check_size(&self, bytes: u64) -> Result<()> {
         if self.may_split && bytes > MAX_BATCH_BYTES { Err(Error::BatchTooLarge) } else { Ok(()) }
     }
@@ -335,9 +351,9 @@ impl Level<'_> {
         let is_text = data_type.is_string()
             || matches!(data_type, DataType::Dictionary(_, values) if values.is_string());
         if is_text {
-            cast(&cast(&array, &DataType::LargeUtf8)?, data_type)
+            self.finish(&cast(&array, &DataType::LargeUtf8)?, data_type)
         } else {
-            cast(&array, data_type)
+            self.finish(&array, data_type)
         }
     }
 
@@ -353,7 +369,7 @@ impl Level<'_> {
                 offsets,
                 bytes,
                 entry_type,
-                &joined([0..entries]),
+                &Selection::all(0..entries).runs(),
                 None,
             )?;
             dictionaries.insert(offsets.to_owned(), entries);
@@ -384,7 +400,7 @@ impl Level<'_> {
                     .unwrap_or(0);
             self.check_size(longest * codes.len() as u64)?;
         }
-        cast(&take(&entries, codes, Some(TakeOptions { check_bounds: true }))?, data_type)
+        self.finish(&take(&entries, codes, Some(TakeOptions { check_bounds: true }))?, data_type)
     }
 
     fn list(

@@ -16,7 +16,7 @@ use crate::store::{Spool, SpoolSpace, StagedWriter};
 
 /// The first buffer to grow to this size is the widest, and is written in its final place.
 const IN_PLACE_BYTES: u64 = 4 << 20;
-const ZEROS: [u8; 1 << 16] = [0; 1 << 16];
+static ZEROS: [u8; 1 << 16] = [0; 1 << 16];
 
 /// What the columns of one file share.
 pub(super) struct Shared {

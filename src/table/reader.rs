@@ -27,14 +27,16 @@ use crate::store::{ReadOptions, Source};
 /// Bytes of one buffer of a tensor.
 type Request = (usize, Range<u64>);
 
+/// It is locked while its decoder is built, so that this happens once.
+type DecoderSlot = Mutex<Option<Arc<Decoder<'static>>>>;
+
 /// A file opened for one piece of work. Tensors are named by their position in it.
 pub(crate) struct TensorReader {
     pub file: Arc<TensorFile>,
     pub source: Source,
     /// The checksums that were found right, if they are being checked.
     verified: Option<Mutex<HashSet<usize>>>,
-    /// The lock of each is held while it is built, so that it is built once.
-    decoders: Mutex<HashMap<usize, Arc<Mutex<Option<Arc<Decoder<'static>>>>>>>,
+    decoders: Mutex<HashMap<usize, Arc<DecoderSlot>>>,
 }
 
 impl TensorReader {

@@ -46,8 +46,10 @@ impl Packer {
 fn pack<const BYTES: usize, const CODES: usize>(codes: &[u8]) -> Vec<u8> {
     let bits = 8 * BYTES / CODES;
     let group = |codes: &[u8; CODES]| -> [u8; BYTES] {
-        let word =
-            codes.iter().rev().fold(0, |word, &code| word << bits | u32::from(code) % (1 << bits));
+        let word = codes
+            .iter()
+            .rev()
+            .fold(0, |word, &code| (word << bits) | (u32::from(code) % (1 << bits)));
         std::array::from_fn(|byte| (word >> (8 * byte)) as u8)
     };
     codes.as_chunks().0.iter().map(group).collect::<Vec<_>>().into_flattened()

@@ -4,6 +4,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 
 use super::{UNROLL, is_safe, level, load, magnitude, rescaled_norm, total};
+use crate::values::minifloat::decode_bfloat16;
 use crate::values::typed::{Value, with_type};
 use crate::values::{Decoder, Values};
 
@@ -32,7 +33,7 @@ impl Query {
         let vector = vector.to_f64();
         let squares = match metric {
             Metric::Cosine => {
-                dispatch!(level(), simd => sums::<_, _, true, false>(simd, &vector, &vector).0)
+                dispatch!(level(), simd => sums::<_, _, true, false>(simd, &vector, &vector, f64::to_f64).0)
             }
             _ => 0.0,
         };
@@ -56,6 +57,22 @@ impl Query {
         if width == 0 {
             return self.compare(Values::from(&[0f32; 0][..]), out);
         }
+        if let Some((codes, scales)) = matrix.scaled_rows(width as u64) {
+            // The commonest quantization is undone in registers, with the same rounding.
+            let (codes, scales) =
+                (&codes[first_row as usize * width..], &scales[first_row as usize..]);
+            let widen = |row: usize| {
+                let scale = f32::from_le_bytes(scales[row]);
+                move |code: i8| f64::from(scale * f32::from(code))
+            };
+            return dispatch!(level(), simd => self.compare_rows(simd, codes, out, widen));
+        }
+        if let Some(codes) = matrix.bfloat16_codes() {
+            let (codes, widen) = (&codes[first_row as usize * width..], |code| {
+                decode_bfloat16(u16::from_le_bytes(code)).into()
+            });
+            return dispatch!(level(), simd => self.compare_rows(simd, codes, out, |_| widen));
+        }
         let range = first_row * width as u64..(first_row + out.len() as u64) * width as u64;
         matrix.for_each_piece(range, width, |rows| {
             let (done, rest) = std::mem::take(&mut out).split_at_mut(rows.len() / width);
@@ -66,32 +83,39 @@ impl Query {
 
     fn compare_at(&self, level: Level, rows: Values, out: &mut [f64]) {
         assert_eq!(rows.len(), out.len() * self.dimensions(), "rows have the query's length");
-        with_type!(rows.value_type(), T => dispatch!(level, simd => self.compare_rows(simd, rows.typed::<T>(), out)));
+        with_type!(rows.value_type(), T => dispatch!(level, simd => self.compare_rows(simd, rows.typed::<T>(), out, |_| <T as Value>::to_f64)));
     }
 
+    /// `widen` gives the value of an element of the row with the given index.
     #[inline(always)]
-    fn compare_rows<S: Simd, T: Value>(&self, simd: S, rows: &[T], out: &mut [f64]) {
+    fn compare_rows<S: Simd, T: Copy, W: Fn(T) -> f64 + Copy>(
+        &self,
+        simd: S,
+        rows: &[T],
+        out: &mut [f64],
+        widen: impl Fn(usize) -> W,
+    ) {
         let query = &self.vector[..];
         for (index, out) in out.iter_mut().enumerate() {
-            let row = &rows[index * query.len()..][..query.len()];
+            let (row, widen) = (&rows[index * query.len()..][..query.len()], widen(index));
             let (result, exact) = match self.metric {
                 Metric::Cosine => {
-                    let (dot, squares) = sums::<S, T, true, false>(simd, row, query);
+                    let (dot, squares) = sums::<S, T, true, false>(simd, row, query, widen);
                     (
                         cosine(dot, (squares * self.squares).sqrt()),
                         is_safe(squares) && is_safe(self.squares),
                     )
                 }
                 Metric::InnerProduct => {
-                    let dot = sums::<S, T, false, false>(simd, row, query).0;
+                    let dot = sums::<S, T, false, false>(simd, row, query, widen).0;
                     (dot, dot.is_finite())
                 }
                 Metric::Euclidean => {
-                    let squares = sums::<S, T, false, true>(simd, row, query).0;
+                    let squares = sums::<S, T, false, true>(simd, row, query, widen).0;
                     (squares.sqrt(), is_safe(squares))
                 }
             };
-            *out = if exact { result } else { rescaled(row, query).finish(self.metric) };
+            *out = if exact { result } else { rescaled(row, query, widen).finish(self.metric) };
         }
     }
 }
@@ -103,10 +127,11 @@ fn cosine(dot: f64, norms: f64) -> f64 {
 
 /// The sum of products, or of squared `DIFFERENCES`, and with `NORM` the row's sum of squares.
 #[inline(always)]
-fn sums<S: Simd, T: Value, const NORM: bool, const DIFFERENCES: bool>(
+fn sums<S: Simd, T: Copy, const NORM: bool, const DIFFERENCES: bool>(
     simd: S,
     row: &[T],
     query: &[f64],
+    widen: impl Fn(T) -> f64 + Copy,
 ) -> (f64, f64) {
     let step = UNROLL * S::f64s::LEN;
     let (mut main, mut squares) = (0.0, 0.0);
@@ -115,7 +140,8 @@ fn sums<S: Simd, T: Value, const NORM: bool, const DIFFERENCES: bool>(
         let mut norms = mains;
         for (row, query) in row.chunks_exact(step).zip(query.chunks_exact(step)) {
             for vector in 0..UNROLL {
-                let (x, q) = (load(simd, row, vector), load(simd, query, vector));
+                let (x, q) =
+                    (load(simd, row, vector, widen), load(simd, query, vector, f64::to_f64));
                 let (left, right) = if DIFFERENCES { (x - q, x - q) } else { (x, q) };
                 mains[vector] = left.mul_add(right, mains[vector]);
                 if NORM {
@@ -127,7 +153,7 @@ fn sums<S: Simd, T: Value, const NORM: bool, const DIFFERENCES: bool>(
     }
     let done = row.len() - row.len() % step;
     for (&x, &q) in row[done..].iter().zip(&query[done..]) {
-        let x = x.to_f64();
+        let x = widen(x);
         main += if DIFFERENCES { (x - q) * (x - q) } else { x * q };
         squares += x * x;
     }
@@ -135,8 +161,8 @@ fn sums<S: Simd, T: Value, const NORM: bool, const DIFFERENCES: bool>(
 }
 
 #[cold]
-fn rescaled<T: Value>(row: &[T], query: &[f64]) -> PairSums {
-    PairSums::rescaled(&row.iter().map(|value| value.to_f64()).collect::<Vec<_>>(), query)
+fn rescaled<T: Copy>(row: &[T], query: &[f64], widen: impl Fn(T) -> f64) -> PairSums {
+    PairSums::rescaled(&row.iter().copied().map(widen).collect::<Vec<_>>(), query)
 }
 
 /// What every metric needs to know about two vectors, in a form that cannot overflow and that
@@ -155,8 +181,8 @@ impl PairSums {
     pub fn of(left: Values, right: Values) -> Self {
         let (left, right) = (left.to_f64(), right.to_f64());
         let ((dot, left_squares), (differences, right_squares)) = dispatch!(level(), simd => (
-            sums::<_, _, true, false>(simd, &left, &right),
-            sums::<_, _, true, true>(simd, &right, &left),
+            sums::<_, _, true, false>(simd, &left, &right, f64::to_f64),
+            sums::<_, _, true, true>(simd, &right, &left, f64::to_f64),
         ));
         if !is_safe(left_squares) || !is_safe(right_squares) {
             return Self::rescaled(&left, &right);

@@ -11,11 +11,9 @@ use std::sync::LazyLock;
 
 pub use distance::{Metric, PairSums, Query};
 use fearless_simd::prelude::*;
-pub(crate) use lookup::look_up;
+pub(crate) use lookup::{look_up, look_up_scaled};
 pub use reduce::Reduction;
 pub use summary::{Detail, Summary};
-
-use crate::values::typed::Value;
 
 /// The best instruction set of this processor.
 pub(crate) fn level() -> fearless_simd::Level {
@@ -36,12 +34,17 @@ pub(crate) use vectorized;
 const UNROLL: usize = 4;
 
 #[inline(always)]
-fn load<S: Simd, T: Value>(simd: S, values: &[T], vector: usize) -> S::f64s {
+fn load<S: Simd, T: Copy>(
+    simd: S,
+    values: &[T],
+    vector: usize,
+    widen: impl Fn(T) -> f64,
+) -> S::f64s {
     let values = &values[vector * S::f64s::LEN..][..S::f64s::LEN];
     S::f64s::from_fn(
         simd,
         #[inline(always)]
-        |lane| values[lane].to_f64(),
+        |lane| widen(values[lane]),
     )
 }
 

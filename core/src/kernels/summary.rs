@@ -10,8 +10,8 @@ use crate::descriptor::{Statistics, StatisticsMask};
 use crate::values::typed::{Value, with_type};
 use crate::values::{ValueType, Values};
 
-/// Values summed before their sum joins a compensated total, and read again while still cached.
-const BLOCK: usize = 2048;
+/// Values summed before their sum joins a compensated total.
+const BLOCK: usize = 8192;
 
 /// How much of a [`Summary`] is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,7 +83,10 @@ impl Summary {
             for segment in segments {
                 let mut summary = Self::default();
                 for block in values[segment.clone()].chunks(BLOCK) {
-                    summary.merge(&Self::of_block(simd, block, detail));
+                    summary.merge(&match detail {
+                        Detail::Basic => Self::of_block::<_, T, false>(simd, block),
+                        Detail::Full => Self::of_block::<_, T, true>(simd, block),
+                    });
                 }
                 visit(summary);
             }
@@ -91,53 +94,54 @@ impl Summary {
     }
 
     #[inline(always)]
-    fn of_block<S: Simd, T: Value>(simd: S, values: &[T], detail: Detail) -> Self {
+    fn of_block<S: Simd, T: Value, const FULL: bool>(simd: S, values: &[T]) -> Self {
         let step = UNROLL * S::f64s::LEN;
         let (body, tail) = values.split_at(values.len() - values.len() % step);
-        let [zero, one] = [0.0, 1.0].map(|value| S::f64s::splat(simd, value));
         let mut this = Self { count: values.len() as u64, ..Self::default() };
+        // Differences from one of the values give the deviation in one pass, and cancel little:
+        // their squares sum to at most the block's length times the true sum.
+        let (pivot, mut shifted, mut squares) = (values[0].to_f64(), 0.0, 0.0);
         if !body.is_empty() {
-            let (mut sums, mut zeros) = ([zero; UNROLL], [zero; UNROLL]);
-            let mut mins = [S::f64s::splat(simd, this.min); UNROLL];
-            let mut maxes = [S::f64s::splat(simd, this.max); UNROLL];
+            let [zero, one, mut min, mut max] =
+                [0.0, 1.0, this.min, this.max].map(|value| S::f64s::splat(simd, value));
+            let [mut sums, mut zeros, mut shifts, mut products] = [[zero; UNROLL]; 4];
+            let (mut mins, mut maxes) = ([min; UNROLL], [max; UNROLL]);
             for chunk in body.chunks_exact(step) {
                 for vector in 0..UNROLL {
-                    let x = load(simd, chunk, vector);
+                    let x = load(simd, chunk, vector, T::to_f64);
                     sums[vector] += x;
-                    zeros[vector] += x.simd_eq(zero).select(one, zero);
+                    zeros[vector] = x.simd_eq(zero).select(zeros[vector] + one, zeros[vector]);
                     mins[vector] = x.simd_lt(mins[vector]).select(x, mins[vector]);
                     maxes[vector] = x.simd_gt(maxes[vector]).select(x, maxes[vector]);
+                    if FULL {
+                        shifts[vector] += x - pivot;
+                        products[vector] = (x - pivot).mul_add(x - pivot, products[vector]);
+                    }
                 }
             }
-            this.sum = total::<S>(sums);
+            for vector in 0..UNROLL {
+                (min, max) = (min.min(mins[vector]), max.max(maxes[vector]));
+            }
+            (this.sum, this.min, this.max) = (total::<S>(sums), min.reduce_min(), max.reduce_max());
             this.nonzero = body.len() as u64 - total::<S>(zeros) as u64;
-            this.min = mins[0].min(mins[1]).min(mins[2].min(mins[3])).reduce_min();
-            this.max = maxes[0].max(maxes[1]).max(maxes[2].max(maxes[3])).reduce_max();
+            (shifted, squares) = (total::<S>(shifts), total::<S>(products));
         }
         for x in tail.iter().map(|value| value.to_f64()) {
             this.sum += x;
             this.nonzero += u64::from(x != 0.0);
             (this.min, this.max) = (this.min.min(x), this.max.max(x));
+            (shifted, squares) = (shifted + (x - pivot), squares + (x - pivot) * (x - pivot));
         }
         this.has_nan = this.sum.is_nan() && values.iter().any(|value| value.to_f64().is_nan());
-        if detail == Detail::Basic || this.nonzero == 0 {
-            return this;
+        if FULL && this.nonzero > 0 {
+            let (mean, deviations) =
+                (this.mean(), (squares - shifted * shifted / values.len() as f64).max(0.0));
+            let length = deviations + this.sum * mean;
+            (this.norm, this.spread) = match is_safe(length) && squares.is_finite() {
+                true => (length.sqrt(), deviations.sqrt()),
+                false => rescaled(values, mean),
+            };
         }
-        let mean = this.mean();
-        let mut deviations = [zero; UNROLL];
-        for chunk in body.chunks_exact(step) {
-            for (vector, sum) in deviations.iter_mut().enumerate() {
-                let x = load(simd, chunk, vector) - mean;
-                *sum = x.mul_add(x, *sum);
-            }
-        }
-        let deviations =
-            tail.iter().fold(total::<S>(deviations), |sum, x| sum + (x.to_f64() - mean).powi(2));
-        let squares = deviations + this.sum * mean;
-        (this.norm, this.spread) = match is_safe(squares) {
-            true => (squares.sqrt(), deviations.sqrt()),
-            false => rescaled(values, mean),
-        };
         this
     }
 

@@ -4,7 +4,7 @@
 
 use bytemuck::{Pod, cast_slice_mut, pod_read_unaligned};
 
-use super::minifloat::{FLOAT16, Minifloat, decode_e8m0, decode_float128};
+use super::minifloat::{Minifloat, decode_bfloat16, decode_e8m0, decode_float16, decode_float128};
 use super::typed::{Value, with_type};
 use crate::ElementType;
 use crate::kernels::vectorized;
@@ -59,7 +59,7 @@ impl<'a> Packed<'a> {
         let body = match self.bits {
             1 => unpack::<1, 8>(packed, out),
             2 => unpack::<1, 4>(packed, out),
-            4 => unpack::<1, 2>(packed, out),
+            4 => unpack_nibbles(packed, out),
             _ => unpack::<3, 4>(packed, out),
         };
         for index in (0..head).chain(head + body..count) {
@@ -100,6 +100,15 @@ fn unpack<const BYTES: usize, const CODES: usize>(packed: &[u8], out: &mut [u8])
     groups.len() * CODES
 }
 
+/// [`unpack`] for 4 bits, in a form that needs no shuffles.
+fn unpack_nibbles(packed: &[u8], out: &mut [u8]) -> usize {
+    let pairs = out.as_chunks_mut::<2>().0;
+    vectorized!(for (pair, &byte) in pairs.iter_mut().zip(packed) {
+        *pair = ((u16::from(byte) | u16::from(byte) << 4) & 0x0F0F).to_le_bytes();
+    });
+    2 * pairs.len()
+}
+
 #[inline(always)]
 fn map<C: Pod, T>(codes: &[u8], out: &mut [T], convert: impl Fn(C) -> T) {
     for (value, code) in out.iter_mut().zip(codes.chunks_exact(size_of::<C>())) {
@@ -130,9 +139,9 @@ pub(crate) fn widen_to_f32(storage: ElementType, codes: &[u8], out: &mut [f32]) 
     use ElementType::*;
     match (storage, Minifloat::of(storage), storage.value_type()) {
         (BFloat16, ..) => {
-            vectorized!(map(codes, out, |code: u16| f32::from_bits(u32::from(code) << 16)));
+            vectorized!(map(codes, out, decode_bfloat16));
         }
-        (Float16, ..) => vectorized!(map(codes, out, |code: u16| FLOAT16.decode(code.into()))),
+        (Float16, ..) => vectorized!(map(codes, out, decode_float16)),
         (Float8E8M0, ..) => vectorized!(map(codes, out, decode_e8m0)),
         (Int4, ..) => vectorized!(map(codes, out, |code| sign_extend(code, 4).into())),
         (Int2, ..) => vectorized!(map(codes, out, |code| sign_extend(code, 2).into())),

@@ -104,6 +104,14 @@ impl<'a> Decoder<'a> {
         }
     }
 
+    pub(crate) fn scaled_rows(&self, width: u64) -> Option<(&[i8], &[[u8; 4]])> {
+        self.stored()?.scaled_rows(width)
+    }
+
+    pub(crate) fn bfloat16_codes(&self) -> Option<&[[u8; 2]]> {
+        self.stored()?.bfloat16_codes()
+    }
+
     pub(super) fn is_quantized(&self) -> bool {
         self.quantized
     }

@@ -3,11 +3,13 @@
 use std::ops::Range;
 
 use bytemuck::pod_read_unaligned;
+use fearless_simd::prelude::*;
+use fearless_simd::{dispatch, f32x16};
 
 use super::addressing::Slots;
 use super::codes::{Packed, widen_to_f32};
 use crate::error::ensure;
-use crate::kernels::{look_up, vectorized};
+use crate::kernels::{level, look_up, look_up_scaled, vectorized};
 use crate::quantization::{NF4_LEVELS, ParameterBuffers, Quantization};
 use crate::{ElementType, Result};
 
@@ -99,6 +101,8 @@ pub(super) struct Dequantizer {
     scheme: Quantization,
     storage: ElementType,
     map: ParameterMap,
+    /// The level of each code, if codes have 4 bits.
+    nibble_levels: [f32; 16],
 }
 
 impl Dequantizer {
@@ -108,7 +112,14 @@ impl Dequantizer {
         map: ParameterMap,
         buffers: &[&[u8]],
     ) -> Result<Self> {
-        let dequantizer = Self { scheme: scheme.clone(), storage, map };
+        let mut nibble_levels = [0.0; 16];
+        levels(
+            scheme,
+            storage,
+            &std::array::from_fn::<_, 16, _>(|code| code as u8),
+            &mut nibble_levels,
+        );
+        let dequantizer = Self { scheme: scheme.clone(), storage, map, nibble_levels };
         if let Some(parameters) = scheme.parameter_buffers() {
             let count = dequantizer.map.count();
             let (scales, zero_points) = dequantizer.arrays(parameters, |index| buffers[index]);
@@ -160,6 +171,48 @@ impl Dequantizer {
         };
         let first_run = (run - start % run).min(out.len() as u64) as usize;
         self.scale(codes, out, first_run, run as usize, scratch);
+    }
+
+    /// Unpacks, widens and scales 4-bit codes in one step, and says whether it could: each group of
+    /// 16 elements must share a scale, with no zero point.
+    pub fn apply_to_nibbles<'a>(
+        &self,
+        buffer: impl Fn(usize) -> &'a [u8],
+        data: Packed,
+        start: u64,
+        out: &mut [f32],
+        scratch: &mut Scratch,
+    ) -> bool {
+        let grouped = |&run: &u64| {
+            data.bits == 4
+                && [run, start, out.len() as u64].iter().all(|count| count.is_multiple_of(16))
+        };
+        let Some(run) = self.map.regular_run().filter(grouped) else { return false };
+        let first = start / run;
+        self.load(
+            buffer,
+            Some((first, ((start + out.len() as u64).div_ceil(run) - first) as usize)),
+            scratch,
+        );
+        if scratch.zero_points.is_empty() {
+            let packed = &data.bytes[(data.origin + start / 2) as usize..];
+            look_up_scaled(
+                &self.nibble_levels,
+                packed,
+                &scratch.scales,
+                ((run - start % run) as usize / 16, run as usize / 16),
+                out,
+            );
+        }
+        scratch.zero_points.is_empty()
+    }
+
+    /// The buffer of `float32` scales, if each `run` elements have one and there are no zero points.
+    pub fn scale_per_run(&self, run: u64) -> Option<usize> {
+        let parameters =
+            self.scheme.parameter_buffers().filter(|_| self.map.regular_run() == Some(run))?;
+        (parameters.scale_type == ElementType::Float32 && parameters.zero_points.is_none())
+            .then_some(parameters.scales)
     }
 
     /// Dequantizes the codes of the elements at `positions`.
@@ -231,11 +284,19 @@ impl Dequantizer {
                 *level = (code - f64::from(zero_points[(index + run - first_run) / run])) as f32;
             }
         } else if !zero_points.is_empty() {
-            vectorized!(update_runs(out, first_run, run, zero_points, |level, zero_point| {
-                (f64::from(level) - f64::from(zero_point)) as f32
-            }));
+            vectorized!(for_each_run(
+                out,
+                (first_run, run),
+                zero_points,
+                #[inline(always)]
+                |levels, zero_point| {
+                    levels.iter_mut().for_each(|level| {
+                        *level = (f64::from(*level) - f64::from(zero_point)) as f32
+                    });
+                }
+            ));
         }
-        vectorized!(update_runs(out, first_run, run, scales, |level, scale| scale * level));
+        dispatch!(level(), simd => scale_runs(simd, out, (first_run, run), scales));
     }
 
     /// Checks the rules for scales and zero points, which reading leaves unchecked.
@@ -277,29 +338,39 @@ pub(crate) fn levels(scheme: &Quantization, storage: ElementType, codes: &[u8], 
     }
 }
 
-/// Updates `values` with one parameter for the first `first_run`, and one for each `run` after.
+/// Calls `update` on the first `first_run` of `values` with one parameter, and on each `run` after
+/// with the next.
 #[inline(always)]
-fn update_runs<P: Copy>(
-    values: &mut [f32],
-    first_run: usize,
-    run: usize,
+fn for_each_run<P: Copy>(
+    mut values: &mut [f32],
+    (mut length, run): (usize, usize),
     parameters: &[P],
-    update: impl Fn(f32, P) -> f32,
+    update: impl Fn(&mut [f32], P),
 ) {
-    if run == 1 {
-        return values
-            .iter_mut()
-            .zip(parameters)
-            .for_each(|(value, &p)| *value = update(*value, p));
+    for &parameter in parameters {
+        let (current, rest) = values.split_at_mut(length.min(values.len()));
+        update(current, parameter);
+        (values, length) = (rest, run);
     }
-    let (first, rest) = values.split_at_mut(first_run);
-    first.iter_mut().for_each(|value| *value = update(*value, parameters[0]));
-    for (values, &parameter) in rest.chunks_mut(run).zip(&parameters[1..]) {
-        // Fixed groups spare short runs the set-up of a general loop.
-        let (groups, tail) = values.as_chunks_mut::<16>();
-        for group in groups {
-            *group = std::array::from_fn(|lane| update(group[lane], parameter));
-        }
-        tail.iter_mut().for_each(|value| *value = update(*value, parameter));
+}
+
+#[inline(always)]
+fn scale_runs<S: Simd>(simd: S, values: &mut [f32], runs: (usize, usize), scales: &[f32]) {
+    if runs.1 == 1 {
+        return values.iter_mut().zip(scales).for_each(|(value, scale)| *value *= scale);
     }
+    for_each_run(
+        values,
+        runs,
+        scales,
+        #[inline(always)]
+        |values, scale| {
+            // Explicit vectors spare short runs the set-up of a general loop.
+            let (groups, tail) = values.as_chunks_mut::<16>();
+            for group in groups {
+                (f32x16::from_slice(simd, group) * scale).store_slice(group);
+            }
+            tail.iter_mut().for_each(|value| *value *= scale);
+        },
+    );
 }

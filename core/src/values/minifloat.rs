@@ -115,6 +115,23 @@ pub(crate) fn power_of_two(exponent: i32) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
 }
 
+/// [`Minifloat::decode`] for `float16` in half the steps: one multiplication moves the exponent.
+#[inline(always)]
+pub(crate) fn decode_float16(code: u16) -> f32 {
+    let aligned = (i32::from(code.cast_signed()) << 13).cast_unsigned() & 0x8FFF_E000;
+    let finite = (f32::from_bits(aligned) * power_of_two(112) as f32).to_bits();
+    f32::from_bits(if aligned & 0x0F80_0000 == 0x0F80_0000 {
+        aligned | 0x7F80_0000
+    } else {
+        finite
+    })
+}
+
+#[inline(always)]
+pub(crate) fn decode_bfloat16(code: u16) -> f32 {
+    f32::from_bits(u32::from(code) << 16)
+}
+
 #[inline(always)]
 pub(crate) fn decode_e8m0(code: u8) -> f32 {
     match code {
@@ -153,7 +170,7 @@ pub(crate) fn encode_float128(value: f64) -> u128 {
         0 if fraction == 0 => 0,
         0 => {
             let top = fraction.ilog2();
-            u128::from(top + 16383 - 1074) << 112 | (fraction << (112 - top)) % (1 << 112)
+            (u128::from(top + 16383 - 1074) << 112) | ((fraction << (112 - top)) % (1 << 112))
         }
         _ => u128::from(exponent + 16383 - 1023) << 112 | fraction << 60,
     }

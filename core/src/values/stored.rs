@@ -96,6 +96,24 @@ impl<'a> Stored<'a> {
             .then(|| (self.buffer(0), byte(range.start)..byte(range.end)))
     }
 
+    /// The codes and the scales, if each row of `width` is `int8` codes times one scale.
+    pub fn scaled_rows(&self, width: u64) -> Option<(&[i8], &[[u8; 4]])> {
+        let fits =
+            self.storage == ElementType::Int8 && matches!(self.placement, Placement::Contiguous);
+        let scales = self.dequantizer.as_ref().filter(|_| fits)?.scale_per_run(width)?;
+        Some((
+            bytemuck::cast_slice(&self.buffer(0)[self.origin as usize..]),
+            self.buffer(scales).as_chunks().0,
+        ))
+    }
+
+    /// The codes, if they are `bfloat16` in row-major order.
+    pub fn bfloat16_codes(&self) -> Option<&[[u8; 2]]> {
+        let fits = self.storage == ElementType::BFloat16
+            && matches!(self.placement, Placement::Contiguous);
+        fits.then(|| self.buffer(0)[self.origin as usize..].as_chunks().0)
+    }
+
     /// The stored entries in `range`, if the layout is sparse.
     pub fn entries(&self, range: Range<u64>) -> Option<&[Entry]> {
         match &self.placement {
@@ -140,6 +158,17 @@ impl<'a> Stored<'a> {
         let mut scratch = dequantize::Scratch::default();
         for (out, start) in out.chunks_mut(PIECE * width).zip((start..).step_by(PIECE)) {
             let count = out.len() / width;
+            if let (Placement::Contiguous, Some(dequantizer)) = (&self.placement, &self.dequantizer)
+                && dequantizer.apply_to_nibbles(
+                    |index| self.buffer(index),
+                    self.data(),
+                    start,
+                    cast_slice_mut(out),
+                    &mut scratch,
+                )
+            {
+                continue;
+            }
             let codes = if let Placement::Addressed(addressing) = &self.placement {
                 addressing.locate(&self.shape, start..start + count as u64, &mut offsets);
                 self.data().gather(&offsets, &mut gathered);

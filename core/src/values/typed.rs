@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 use half::f16;
 
-use super::minifloat::FLOAT16;
+use super::minifloat::{FLOAT16, decode_float16};
 use crate::ElementType;
 
 /// The type of a decoded value.
@@ -118,7 +118,7 @@ native_values!(i8, u8, i16, u16, i32, u32, i64, u64, f32, f64);
 impl Value for f16 {
     #[inline(always)]
     fn to_f64(self) -> f64 {
-        FLOAT16.decode(self.to_bits().into()).into()
+        decode_float16(self.to_bits()).into()
     }
     fn to_i128(self) -> i128 {
         Value::to_f64(self) as i128

@@ -6,7 +6,7 @@ use arrow::array::{ArrayData, ArrayRef, BooleanBufferBuilder, FixedSizeListArray
 use arrow::buffer::{Buffer, MutableBuffer, NullBuffer};
 use arrow::datatypes::{DataType, FieldRef};
 use bytes::Bytes;
-use parquet::basic::{Encoding, Type};
+use parquet::basic::{Encoding, Repetition, Type};
 use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
@@ -77,7 +77,14 @@ impl DenseReader {
             child: Arc::clone(child),
             stored_width,
             width: child.data_type().primitive_width().unwrap_or(stored_width),
-            levels: (defined - 1 - u32::from(leaf.self_type().is_optional()), defined),
+            levels: (
+                defined
+                    - 1
+                    - u32::from(
+                        leaf.self_type().get_basic_info().repetition() == Repetition::OPTIONAL,
+                    ),
+                defined,
+            ),
             dictionary: Vec::new(),
             starts: Vec::new(),
             valid_rows: Vec::new(),

@@ -1,11 +1,11 @@
-//! The column chunks that we encode ourselves. They are ordinary Parquet, compressed with Snappy.
+//! The column chunks that we encode ourselves. They are ordinary Parquet.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, UInt32Type};
 use bytes::Bytes;
 use hry_core::kernels::{Detail, Summary};
-use hry_core::values::ValueType;
+use hry_core::values::{ValueType, Values};
 use parquet::basic::{Compression, Encoding};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
@@ -21,7 +21,8 @@ use crate::mapping::rows::TensorRows;
 use crate::mapping::tensor_type::list_child;
 use crate::mapping::values::Numbers;
 
-const PAGE_BYTES: usize = 1 << 20;
+/// Small enough for the copies that a page goes through to stay in the cache.
+const PAGE_BYTES: usize = 256 << 10;
 
 pub(super) type Chunk = (Bytes, ColumnCloseResult);
 
@@ -35,6 +36,7 @@ struct Pages {
     values: Vec<u8>,
     /// The bytes of a code, if values are codes of a dictionary.
     code_width: Option<usize>,
+    compresses: Option<bool>,
     first_data: i64,
     total: i64,
     nulls: u64,
@@ -53,6 +55,7 @@ impl Pages {
             count: 0,
             values: Vec::new(),
             code_width: None,
+            compresses: None,
             first_data: 0,
             total: 0,
             nulls: 0,
@@ -60,17 +63,25 @@ impl Pages {
         }
     }
 
-    fn write(&mut self, body: &[u8], page: impl FnOnce(Bytes) -> Page) -> Result<()> {
-        let compressed =
-            snap::raw::Encoder::new().compress_vec(body).map_err(std::io::Error::from)?;
-        let page = CompressedPage::new(page(compressed.into()), body.len());
+    fn write(&mut self, body: Vec<u8>, page: impl FnOnce(Bytes) -> Page) -> Result<()> {
+        let (length, mut stored) = (body.len(), body);
+        if self.compresses != Some(false) {
+            let compressed =
+                snap::raw::Encoder::new().compress_vec(&stored).map_err(std::io::Error::from)?;
+            // A chunk has one codec, so its first page decides. Most floats do not compress.
+            if *self.compresses.get_or_insert(compressed.len() < length - length / 16) {
+                stored = compressed;
+            }
+        }
+        let page = CompressedPage::new(page(stored.into()), length);
         self.uncompressed +=
             SerializedPageWriter::new(&mut self.out).write_page(page)?.uncompressed_size as i64;
         Ok(())
     }
 
     fn use_dictionary(&mut self, entries: &[u8], count: usize, code_width: usize) -> Result<()> {
-        self.write(entries, |buf| Page::DictionaryPage {
+        self.compresses = Some(true);
+        self.write(entries.to_vec(), |buf| Page::DictionaryPage {
             buf,
             num_values: count as u32,
             encoding: Encoding::PLAIN,
@@ -114,7 +125,7 @@ impl Pages {
         let encoding =
             if self.code_width.is_some() { Encoding::RLE_DICTIONARY } else { Encoding::PLAIN };
         self.total += i64::from(num_values);
-        self.write(&body, |buf| Page::DataPage {
+        self.write(body, |buf| Page::DataPage {
             buf,
             num_values,
             encoding,
@@ -135,7 +146,11 @@ impl Pages {
             .into_iter()
             .chain(self.code_width.map(|_| Encoding::RLE_DICTIONARY));
         let mut metadata = ColumnChunkMetaData::builder(self.leaf)
-            .set_compression(Compression::SNAPPY)
+            .set_compression(if self.compresses == Some(true) {
+                Compression::SNAPPY
+            } else {
+                Compression::UNCOMPRESSED
+            })
             .set_encodings(encodings.collect())
             .set_num_values(self.total)
             .set_total_compressed_size(bytes.len() as i64)
@@ -200,9 +215,12 @@ pub(super) fn dense(leaf: &ColumnDescPtr, arrays: &[ArrayRef]) -> Result<Option<
             1,
         )?;
     }
-    let mut summarize = |pages: &Pages| {
-        let values = Numbers::new(value_type, pages.values.as_slice().into());
-        summary.merge(&Summary::of(values.values(), Detail::Basic));
+    let mut summarize = |pages: &Pages| match Values::new(value_type, &pages.values) {
+        Some(values) => summary.merge(&Summary::of(values, Detail::Basic)),
+        None => summary.merge(&Summary::of(
+            Numbers::new(value_type, pages.values[..].into()).values(),
+            Detail::Basic,
+        )),
     };
     for lists in &lists {
         let values = Numbers::of(&lists.values)?.bytes;
@@ -210,13 +228,13 @@ pub(super) fn dense(leaf: &ColumnDescPtr, arrays: &[ArrayRef]) -> Result<Option<
             if !lists.is_valid(row) || segment.is_empty() {
                 pages.push(true, empty + i16::from(!lists.is_valid(row)), 1);
             }
-            // Only a row larger than a page is split between pages.
+            // Only a very large row is split between pages.
             let row_bytes = if lists.is_valid(row) {
                 &values[segment.start * width..segment.end * width]
             } else {
                 &[]
             };
-            for (index, piece) in row_bytes.chunks(64 * PAGE_BYTES).enumerate() {
+            for (index, piece) in row_bytes.chunks(64 << 20).enumerate() {
                 pages.push(index == 0, 0, piece.len() / width);
                 pages.values.extend_from_slice(piece);
                 if pages.values.len().max(pages.count) >= PAGE_BYTES {
@@ -327,11 +345,8 @@ pub(super) fn stored_buffers(leaf: &ColumnDescPtr, arrays: &[ArrayRef]) -> Resul
             1 + i16::from(list_child(lists.data_type()).is_some_and(|child| child.is_nullable()));
         for row in 0..tensors.len() {
             let pieces = lists.value(row);
-            let pieces = pieces
-                .as_binary_view()
-                .iter()
-                .flatten()
-                .flat_map(|piece| piece.chunks(8 * PAGE_BYTES));
+            let pieces =
+                pieces.as_binary_view().iter().flatten().flat_map(|piece| piece.chunks(4 << 20));
             let mut starts_row = true;
             for piece in pieces.filter(|_| tensors.is_valid(row)) {
                 pages.push(std::mem::take(&mut starts_row), 0, 1);

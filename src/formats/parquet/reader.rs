@@ -172,7 +172,16 @@ impl BatchFile for ParquetFile {
             .build()?;
         let schema = Arc::new(self.schema.project(columns)?);
         let mut next = move |rows: usize| {
-            let others = general.next().transpose()?.filter(|batch| batch.num_rows() == rows);
+            let others = general
+                .next()
+                .transpose()
+                .map_err(|error| match error {
+                    arrow::error::ArrowError::ParquetError(cause) => {
+                        invalid!("the parquet crate cannot read it: {cause}")
+                    }
+                    other => other.into(),
+                })?
+                .filter(|batch| batch.num_rows() == rows);
             let others = others
                 .ok_or_else(|| invalid!("a Parquet column has fewer rows than its row group"))?;
             let (mut others, mut arrays) = (others.columns().iter().cloned(), Vec::new());

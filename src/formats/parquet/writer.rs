@@ -1,12 +1,12 @@
 //! Writing Parquet, with several row groups being encoded while an earlier one goes to disk.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::io::Write;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::compute::cast;
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
@@ -19,12 +19,14 @@ use parquet::schema::types::SchemaDescriptor;
 use super::page_writer::{self, Chunk};
 use crate::Result;
 use crate::error::{Context, ensure, invalid};
+use crate::formats::dictionary;
 use crate::mapping::tensor_type::{map_children, retyped};
+use crate::mapping::values::cast;
 use crate::mapping::{sections, stored};
 use crate::pipeline::cores;
 use crate::store::StagedWriter;
 
-const ROW_GROUP_BYTES: usize = 32 << 20;
+const ROW_GROUP_BYTES: usize = 15 << 20;
 const ROW_GROUP_ROWS: usize = 1 << 20;
 /// Each holds its rows and its encoded pages in memory.
 const MAX_GROUPS_IN_FLIGHT: usize = 3;
@@ -45,6 +47,8 @@ pub(crate) struct ParquetWriter {
     encoder: Arc<Encoder>,
     open: Vec<RecordBatch>,
     open_bytes: usize,
+    /// The entries that the open row group uses of each dictionary with narrow keys.
+    categories: HashMap<usize, Option<ArrayRef>>,
     in_flight: VecDeque<JoinHandle<Result<Vec<Encoded>>>>,
 }
 
@@ -95,26 +99,51 @@ impl ParquetWriter {
             encoder: Arc::new(Encoder { schema, leaves, factory }),
             open: Vec::new(),
             open_bytes: 0,
+            categories: HashMap::new(),
             in_flight: VecDeque::new(),
         })
     }
 
     /// `bytes` is the size of the batch's values.
     pub fn write(&mut self, batch: &RecordBatch, bytes: usize) -> Result<()> {
+        if !self.admit_categories(batch)? {
+            self.start_group();
+            self.admit_categories(batch)?;
+        }
         self.open.push(batch.clone());
         self.open_bytes += bytes;
         if self.open_bytes >= ROW_GROUP_BYTES
             || self.open.iter().map(RecordBatch::num_rows).sum::<usize>() >= ROW_GROUP_ROWS
         {
             self.start_group();
-            self.drain(cores().min(MAX_GROUPS_IN_FLIGHT))?;
         }
-        Ok(())
+        self.drain(cores().min(MAX_GROUPS_IN_FLIGHT))
+    }
+
+    /// Says whether the open row group's dictionaries, with this batch, still fit their keys.
+    fn admit_categories(&mut self, batch: &RecordBatch) -> Result<bool> {
+        let mut fits = true;
+        for (column, array) in batch.columns().iter().enumerate() {
+            let DataType::Dictionary(keys, _) = array.data_type() else { continue };
+            let Some(width @ ..=2) = keys.primitive_width() else { continue };
+            let wide = cast(
+                array,
+                &DataType::Dictionary(
+                    DataType::UInt32.into(),
+                    array.as_any_dictionary().values().data_type().clone().into(),
+                ),
+            )?;
+            let entries = dictionary::extend(self.categories.entry(column).or_default(), &wide)?;
+            fits &= entries.as_any_dictionary().values().len()
+                < 1 << (8 * width - usize::from(keys.is_signed_integer()));
+        }
+        Ok(fits)
     }
 
     fn start_group(&mut self) {
         let (encoder, batches) = (Arc::clone(&self.encoder), std::mem::take(&mut self.open));
         self.open_bytes = 0;
+        self.categories.clear();
         if batches.iter().any(|batch| batch.num_rows() > 0) {
             self.in_flight.push_back(std::thread::spawn(move || encoder.encode(&batches)));
         }
@@ -164,7 +193,7 @@ impl Encoder {
             let mut own: Vec<_> = own.map(|(_, writer)| writer).collect();
             let encode = || -> Result<()> {
                 let arrays =
-                    batches.iter().map(|batch| Ok(cast(batch.column(column), field.data_type())?));
+                    batches.iter().map(|batch| cast(batch.column(column), field.data_type()));
                 let arrays: Vec<ArrayRef> = arrays.collect::<Result<_>>()?;
                 let last = match own.last() {
                     Some((_, leaf)) if *field.data_type() == stored::data_type() => {

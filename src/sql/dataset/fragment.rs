@@ -4,13 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Float64Array, RecordBatch, UInt32Array, UInt64Array};
-use arrow::compute::{CastOptions, cast_with_options, take};
+use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 use hry_core::kernels::Query;
 
 use crate::Result;
 use crate::error::{Context, invalid};
 use crate::formats::BatchFile;
+use crate::mapping::values::cast;
 use crate::sql::scan::{Fragment, OpenFragment, Rows, Visit};
 use crate::store::{Object, ReadOptions};
 use crate::table::{Selection, Table, TableReader, ZoneStats, row_bytes};
@@ -62,12 +63,7 @@ impl Columns {
         if array.data_type() == field.data_type() {
             return Ok(array);
         }
-        cast_with_options(
-            &array,
-            field.data_type(),
-            &CastOptions { safe: false, ..CastOptions::default() },
-        )
-        .in_column(field.name())
+        cast(&array, field.data_type()).in_column(field.name())
     }
 }
 

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, StringArray};
-use arrow::compute::{CastOptions, cast_with_options};
+use arrow::array::{ArrayRef, AsArray, StringArray};
+
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::error::{Context, ensure, invalid};
+use crate::mapping::values::cast;
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 /// The schema metadata in which our parts record their keys.
@@ -24,10 +25,6 @@ struct Recorded {
     fields: String,
     /// Each key's place among all columns.
     positions: Vec<usize>,
-}
-
-fn cast(array: &dyn Array, data_type: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(array, data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
 /// The schema of the parts: without the keys, but with a record of them.
@@ -88,7 +85,11 @@ pub(super) struct Partitions {
 
 impl Partitions {
     /// Each file comes as its path below the dataset, its whole path, and its schema.
-    pub fn discover(files: &[(&str, &str, &SchemaRef)], wanted: bool) -> Result<Self> {
+    pub fn discover(
+        files: &[(&str, &str, &SchemaRef)],
+        wanted: bool,
+        declared: Option<&SchemaRef>,
+    ) -> Result<Self> {
         // Another writer's key is an integer only if each value is spelled as one would print it.
         let mut integers = HashMap::new();
         for (key, value) in files.iter().flat_map(|(relative, ..)| parse(relative)) {
@@ -112,7 +113,10 @@ impl Partitions {
                     if integers[&key] { DataType::Int64 } else { DataType::Utf8 },
                     true,
                 );
-                (usize::MAX, ours.get(&key).cloned().unwrap_or(guessed))
+                let known = declared
+                    .and_then(|schema| schema.field_with_name(&key).ok())
+                    .or(ours.get(&key));
+                (usize::MAX, known.cloned().unwrap_or(guessed))
             }));
             let (mut fields, mut values) = (schema.fields().to_vec(), HashMap::new());
             for (position, field) in keys.into_iter().filter(|_| wanted) {

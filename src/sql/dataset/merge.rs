@@ -27,6 +27,9 @@ pub(crate) fn unify(first: &Field, second: &Field) -> Option<Field> {
                 values.clone(),
             )
         }
+        (Dictionary(_, values), plain) | (plain, Dictionary(_, values)) if **values == *plain => {
+            plain.clone()
+        }
         (own, other) if own.is_string() && other.is_string() => LargeUtf8,
         (Binary | LargeBinary | BinaryView, Binary | LargeBinary | BinaryView) => LargeBinary,
         (List(own), LargeList(other)) | (LargeList(own), List(other)) => {

@@ -49,7 +49,7 @@ pub(crate) fn rows(
             (relative.as_str(), object.location.as_str(), source.schema())
         })
         .collect();
-    let partitions = hive::Partitions::discover(&described, names.is_empty())?;
+    let partitions = hive::Partitions::discover(&described, names.is_empty(), schema)?;
     let schemas =
         described.iter().zip(&partitions.schemas).map(|((_, file, _), schema)| (*file, schema));
     let schema = match schema {

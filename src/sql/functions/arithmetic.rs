@@ -3,13 +3,14 @@
 use arrow::array::{ArrayRef, Datum, Scalar};
 use arrow::buffer::NullBuffer;
 use arrow::compute::kernels::numeric;
-use arrow::compute::{CastOptions, cast_with_options};
+
 use arrow::datatypes::DataType;
 
 use super::operand::{Operand, Output};
 use crate::Result;
 use crate::error::{Context, invalid};
 use crate::mapping::rows::{Shapes, TensorRows};
+use crate::mapping::values::cast;
 use crate::mapping::view::{View, row_major_strides};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -96,14 +97,10 @@ fn combine(
     };
     let lead = repeated(lead);
     let shapes = lead.compact_shapes();
-    let options = CastOptions { safe: false, ..CastOptions::default() };
+
     let values = |side: &TensorRows| -> Result<Box<dyn Datum>> {
         if side.shapes.rank() == 0 && side.len() == 1 && lead.shapes.rank() > 0 {
-            return Ok(Box::new(Scalar::new(cast_with_options(
-                &side.compact_values()?,
-                &data_type,
-                &options,
-            )?)));
+            return Ok(Box::new(Scalar::new(cast(&side.compact_values()?, &data_type)?)));
         }
         let mut side = repeated(side);
         if side.shapes.rank() == 0 {
@@ -125,7 +122,7 @@ fn combine(
                 Ok(View { start: 0, shape: shape.to_vec(), strides: row_major_strides(shape) })
             })?;
         }
-        Ok(Box::new(cast_with_options(&side.values, &data_type, &options)?))
+        Ok(Box::new(cast(&side.values, &data_type)?))
     };
     let (left, right) = (values(left)?, values(right)?);
     let result: ArrayRef = match operator {

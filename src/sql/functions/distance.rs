@@ -29,10 +29,8 @@ pub(crate) fn metric_of(function: &ScalarUDF) -> Option<Metric> {
 }
 
 /// The one row of `vector` as a query, if it is a plain list without nulls.
-pub(crate) fn flat_query(metric: Metric, vector: &ArrayRef) -> Option<Query> {
-    let Operand::Rows(rows) =
-        Operand::new(&Field::new("", vector.data_type().clone(), true), vector).ok()?
-    else {
+pub(crate) fn flat_query(metric: Metric, field: &Field, vector: &ArrayRef) -> Option<Query> {
+    let Operand::Rows(rows) = Operand::new(field, vector).ok()? else {
         return None;
     };
     let rows = Some(rows.masking_null_elements())

@@ -11,6 +11,7 @@ mod reduce;
 mod shape;
 mod slice;
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arithmetic::Operator;
@@ -27,7 +28,10 @@ use operand::{Operand, Output};
 
 use crate::error::{Context, ensure, invalid};
 use crate::mapping::stored;
+use crate::mapping::values::Numbers;
 use crate::{Error, Result};
+
+const MAX_NAMED_VALUES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Operation {
@@ -144,7 +148,7 @@ impl TensorFunction {
         let constant = || {
             parameter
                 .filter(|value| !value.is_null())
-                .ok_or_else(|| invalid!("its second argument must be a constant"))
+                .ok_or_else(|| invalid!("its second argument must be a literal"))
         };
         let optional = || (arguments.len() > 1).then(constant).transpose();
         let operand = |index: usize| Operand::new(&arguments[index].field, &arguments[index].array);
@@ -181,6 +185,26 @@ impl ScalarUDFImpl for TensorFunction {
 
     fn aliases(&self) -> &[String] {
         &self.aliases
+    }
+
+    /// A long vector is named by its hash. The planner asks for names often, and printing hundreds
+    /// of numbers each time would cost more than a selective query does.
+    fn schema_name(&self, args: &[Expr]) -> datafusion::common::Result<String> {
+        let name = |arg: &Expr| match arg.as_literal() {
+            Some(ScalarValue::List(list))
+                if list.values().len() > MAX_NAMED_VALUES
+                    && let Ok(numbers) = Numbers::of(list.values())
+                    && list.values().null_count() == 0 =>
+            {
+                format!(
+                    "List(#{:016x})",
+                    foldhash::quality::FixedState::default()
+                        .hash_one((numbers.value_type, numbers.bytes.as_slice()))
+                )
+            }
+            _ => arg.schema_name().to_string(),
+        };
+        Ok(format!("{}({})", self.name, args.iter().map(name).collect::<Vec<_>>().join(",")))
     }
 
     fn signature(&self) -> &Signature {

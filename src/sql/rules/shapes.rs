@@ -10,7 +10,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, WriteOp, lit};
 use datafusion::optimizer::AnalyzerRule;
 
-use crate::mapping::tensor_type::{declared_shape, has_lost_shape, list_child};
+use crate::mapping::tensor_type::{declared_shape, has_lost_shape};
 use crate::sql::functions::{self, needs_shape};
 
 #[derive(Debug)]
@@ -36,7 +36,7 @@ fn has_axes(plan: &LogicalPlan, index: usize) -> bool {
         })
     };
     has_lost_shape(field)
-        || list_child(field.data_type()).is_some()
+        || field.data_type().is_nested()
             && match plan {
                 LogicalPlan::Projection(_) | LogicalPlan::Aggregate(_) => plan
                     .expressions()
@@ -66,7 +66,7 @@ fn field_of(expr: &Expr, inputs: &[&LogicalPlan]) -> Option<arrow::datatypes::Fi
 fn derives_from_axes(expr: &Expr, inputs: &[&LogicalPlan]) -> bool {
     let field = field_of(expr, inputs);
     match expr {
-        _ if field.as_ref().is_some_and(|field| list_child(field.data_type()).is_none()) => false,
+        _ if field.as_ref().is_some_and(|field| !field.data_type().is_nested()) => false,
         Expr::Column(column) => inputs.iter().any(|input| {
             input.schema().maybe_index_of_column(column).is_some_and(|index| has_axes(input, index))
         }),
@@ -89,6 +89,31 @@ fn derives_from_axes(expr: &Expr, inputs: &[&LogicalPlan]) -> bool {
 fn is_lost(expr: &Expr, inputs: &[&LogicalPlan]) -> bool {
     field_of(expr, inputs).is_none_or(|field| shape(&field).is_none())
         && derives_from_axes(expr, inputs)
+}
+
+/// A union takes one branch's shape for all, or none.
+fn check_union(plan: &LogicalPlan) -> Result<()> {
+    let LogicalPlan::Union(union) = plan else { return Ok(()) };
+    for (index, field) in union.schema.fields().iter().enumerate() {
+        let branches = union.inputs.iter().filter_map(|input| input.schema().fields().get(index));
+        let mut shapes: Vec<_> = branches
+            .filter(|field| !field.data_type().is_null())
+            .map(|field| shape(field))
+            .collect();
+        shapes.dedup();
+        if shapes.len() > 1 && shapes.iter().flatten().any(|shape| shape.len() > 1) {
+            let found: Vec<_> = shapes
+                .iter()
+                .map(|shape| shape.as_ref().map_or("no shape".into(), |shape| format!("{shape:?}")))
+                .collect();
+            return plan_err!(
+                "the branches of a union give `{}` {}; make them agree with tensor_reshape or tensor_values",
+                field.name(),
+                found.join(" and ")
+            );
+        }
+    }
+    Ok(())
 }
 
 fn check_insert(plan: &LogicalPlan) -> Result<()> {
@@ -131,6 +156,7 @@ impl AnalyzerRule for KeepShapes {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let rewrite = |plan: LogicalPlan| {
             check_insert(&plan)?;
+            check_union(&plan)?;
             let (inputs, mut has_subquery) = (plan.inputs(), false);
             plan.apply_expressions(|expr| {
                 expr.apply(|expr| {

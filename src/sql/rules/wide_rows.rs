@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
@@ -14,11 +14,14 @@ use datafusion::physical_plan::execution_plan::{ChildrenPropertiesMode, ReplaceC
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, TryStreamExt};
 
 use super::Passthrough;
+use crate::mapping::tensor_type::retyped;
 use crate::sql::scan::ScanExec;
 use crate::table::row_bytes;
 
@@ -52,9 +55,9 @@ fn widest(plan: &Plan) -> Result<usize> {
     Ok(fixed.max(scanned))
 }
 
-fn recast(input: Plan, types: impl Iterator<Item = arrow::datatypes::FieldRef>) -> Result<Plan> {
+fn recast(input: Plan, types: impl Iterator<Item = FieldRef>) -> Result<Plan> {
     let schema = input.schema();
-    let expr = |(index, target): (usize, arrow::datatypes::FieldRef)| {
+    let expr = |(index, target): (usize, FieldRef)| {
         let (name, column) = (
             target.name().clone(),
             Arc::new(Column::new(schema.field(index).name(), index)) as Arc<dyn PhysicalExpr>,
@@ -128,11 +131,8 @@ fn protect_join(join: Plan) -> Result<Transformed<Plan>> {
             .map(|at| at.index),
     );
     let schema = left.schema();
-    let large = schema.fields().iter().enumerate().map(|(index, field)| match field.data_type() {
-        DataType::FixedSizeList(item, _) if !compared.contains(&index) => {
-            crate::mapping::tensor_type::retyped(field, DataType::LargeList(Arc::clone(item)))
-        }
-        _ => Arc::clone(field),
+    let large = schema.fields().iter().enumerate().map(|(index, field)| {
+        if compared.contains(&index) { Arc::clone(field) } else { as_large_list(field) }
     });
     let left = recast(left, large)?;
     let most_rows = i32::MAX as usize / widest(&left).max(1);
@@ -154,12 +154,48 @@ fn protect_join(join: Plan) -> Result<Transformed<Plan>> {
             Ok(input.execute(partition, context)?.and_then(check).boxed())
         },
     );
-    let (children, output) = (vec![left, Arc::clone(join.children()[1])], join.schema());
-    let joined = join.replace_children(
+    let children = vec![left, Arc::clone(join.children()[1])];
+    with_recast_children(join, children)
+}
+
+/// `take` also loses the length of a fixed-size list of size 0, so such lists are large lists
+/// wherever rows are sorted, joined or dealt out.
+fn protect_empty_lists(node: Plan) -> Result<Transformed<Plan>> {
+    let is_empty = |field: &FieldRef| matches!(field.data_type(), DataType::FixedSizeList(_, 0));
+    let takes = node.is::<SortExec>()
+        || node.is::<HashJoinExec>()
+        || node.is::<NestedLoopJoinExec>()
+        || node.is::<RepartitionExec>();
+    if !takes || !node.schema().fields().iter().any(is_empty) {
+        return Ok(Transformed::no(node));
+    }
+    let widen = |child: &Plan| {
+        recast(
+            Arc::clone(child),
+            child.schema().fields().iter().map(|field| {
+                if is_empty(field) { as_large_list(field) } else { Arc::clone(field) }
+            }),
+        )
+    };
+    let children = node.children().into_iter().map(widen).collect::<Result<_>>()?;
+    with_recast_children(node, children)
+}
+
+fn as_large_list(field: &FieldRef) -> FieldRef {
+    match field.data_type() {
+        DataType::FixedSizeList(item, _) => retyped(field, DataType::LargeList(Arc::clone(item))),
+        _ => Arc::clone(field),
+    }
+}
+
+/// `node` over children of other types, with its output cast back.
+fn with_recast_children(node: Plan, children: Vec<Plan>) -> Result<Transformed<Plan>> {
+    let output = node.schema();
+    let node = node.replace_children(
         children,
         ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute),
     )?;
-    Ok(Transformed::yes(recast(joined, output.fields().iter().cloned())?))
+    Ok(Transformed::yes(recast(node, output.fields().iter().cloned())?))
 }
 
 impl PhysicalOptimizerRule for WideRows {
@@ -173,7 +209,7 @@ impl PhysicalOptimizerRule for WideRows {
 
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         let batch_size = (BATCH_BYTES / widest(&plan)?.max(1)).max(1);
-        let plan = plan.transform_up(protect_join)?.data;
+        let plan = plan.transform_up(protect_join)?.data.transform_up(protect_empty_lists)?.data;
         if batch_size >= usize::from(config.execution.batch_size)
             || plan.output_partitioning().partition_count() == 0
         {

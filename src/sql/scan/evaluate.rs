@@ -66,7 +66,10 @@ fn fusable(expr: &Expr) -> Option<(usize, Query)> {
         .ok()?
         .into_array(1)
         .ok()?;
-    Some((column.index(), distance::flat_query(metric, &vector)?))
+    Some((
+        column.index(),
+        distance::flat_query(metric, &*constant.return_field(&Schema::empty()).ok()?, &vector)?,
+    ))
 }
 
 impl Evaluator {
@@ -175,8 +178,8 @@ impl Evaluator {
         let verdicts: Vec<bool> = verdicts.iter().map(|verdict| verdict == Some(true)).collect();
         let keep = match codes.as_primitive_opt::<arrow::datatypes::UInt8Type>() {
             Some(codes)
-                if codes.values().iter().fold(0, |most, &code| code.max(most)) as usize + 1
-                    <= entries.len() =>
+                if entries.len()
+                    > codes.values().iter().fold(0, |most, &code| code.max(most)).into() =>
             {
                 let table: [bool; 256] =
                     std::array::from_fn(|code| verdicts.get(code) == Some(&true));

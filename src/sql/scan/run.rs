@@ -55,12 +55,19 @@ struct Slot {
     first_address: u64,
 }
 
+/// What one generation of the dynamic filters rules out.
+struct Dynamic {
+    generation: u64,
+    pruner: Pruner,
+    /// The last fragment that was asked about, and whether to keep each of its zones.
+    verdicts: Option<(usize, Vec<bool>)>,
+}
+
 struct Run {
     scan: Scan,
     options: ReadOptions,
     pruner: Pruner,
-    /// The dynamic filters' generation, their pruner, and its verdicts on one fragment.
-    dynamic: Mutex<Option<(u64, Pruner, Option<(usize, Vec<bool>)>)>>,
+    dynamic: Mutex<Option<Dynamic>>,
     filters: Vec<Evaluator>,
     projection: Evaluator,
     columns: Vec<usize>,
@@ -225,13 +232,12 @@ impl Run {
         let (filter, dataset) =
             (conjunction(self.scan.dynamic_filters.iter().cloned()), &self.scan.dataset);
         let (generation, mut dynamic) = (snapshot_generation(&filter), self.dynamic.lock());
-        let (_, pruner, verdicts) = match &mut *dynamic {
-            Some(current) if current.0 == generation => current,
-            stale => stale.insert((
-                generation,
-                Pruner::new(&snapshot_physical_expr(filter)?, &dataset.schema),
-                None,
-            )),
+        let Dynamic { pruner, verdicts, .. } = match &mut *dynamic {
+            Some(current) if current.generation == generation => current,
+            stale => {
+                let pruner = Pruner::new(&snapshot_physical_expr(filter)?, &dataset.schema);
+                stale.insert(Dynamic { generation, pruner, verdicts: None })
+            }
         };
         verdicts.take_if(|(fragment, _)| *fragment != part.fragment);
         Ok(!verdicts

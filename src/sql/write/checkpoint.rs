@@ -116,7 +116,7 @@ impl Checkpoint {
         }
         let tensors = self.tensors()?;
         if format.is_tabular() {
-            return Ok((self.write_rows(file, format, space, progress)?, Vec::new()));
+            return Ok((self.write_rows(file, format)?, Vec::new()));
         }
         self.check_tables(format)?;
         let mut out = file.writer(0)?;
@@ -223,13 +223,7 @@ impl Checkpoint {
     }
 
     /// The catalog, less its `file` column, with the KV section in its metadata.
-    fn write_rows(
-        &self,
-        file: StagedFile,
-        format: Format,
-        space: &Arc<SpoolSpace>,
-        progress: &Progress,
-    ) -> Result<StagedFile> {
+    fn write_rows(&self, file: StagedFile, format: Format) -> Result<StagedFile> {
         let columns: Vec<_> = (0..catalog::SCHEMA.fields().len())
             .filter(|&column| {
                 !matches!(catalog::SCHEMA.field(column).name().as_str(), "file" | "member_of")
@@ -247,8 +241,7 @@ impl Checkpoint {
         ];
         scan.schema =
             Arc::new(Schema::new_with_metadata(scan.schema.fields().clone(), metadata.into()));
-        Part::new(file, format, &scan.schema, &Encodings::default(), space, progress)?
-            .write_scan(scan, &read_options())
+        Part::export(file, format, &Arc::clone(&scan.schema), scan, &read_options())
     }
 }
 

@@ -3,7 +3,11 @@ use std::path::PathBuf;
 
 use hry_core::encode::Encoding;
 
-use crate::error::invalid;
+use hry_core::values::ValueType;
+
+use crate::error::{ensure, invalid};
+use crate::mapping::tensor_type::leaf_type;
+use crate::mapping::values::value_type;
 use crate::{Encodings, Format, Result, Storage};
 
 /// How data is written, by `convert` and by `COPY`.
@@ -96,6 +100,28 @@ impl WriteOptions {
                     "unknown option `{option}`; use overwrite, shape, cast, quantize, max_file_size or temp_dir"
                 ));
             }
+        }
+        Ok(())
+    }
+
+    /// Fails if rows written with these options would not read back as `schema`.
+    pub(crate) fn check_keeps(&self, schema: &arrow::datatypes::Schema) -> Result<()> {
+        ensure!(
+            self.shapes.is_empty(),
+            "a table's columns keep their shapes; use the option `shape` with COPY"
+        );
+        for field in schema.fields() {
+            let leaf = leaf_type(field.data_type());
+            let stored = match self.encodings.find(field.name(), leaf.is_floating(), usize::MAX) {
+                Some((Encoding::Cast(target), _)) => target.value_type(),
+                Some((Encoding::Quantize(_), _)) => Some(ValueType::F32),
+                None => continue,
+            };
+            ensure!(
+                stored == value_type(leaf),
+                "the table's options would change the type of column `{}`, which is {leaf}",
+                field.name()
+            );
         }
         Ok(())
     }

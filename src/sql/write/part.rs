@@ -14,15 +14,15 @@ use crate::formats::parquet::ParquetWriter;
 use crate::sql::dataset;
 use crate::sql::scan::Scan;
 use crate::store::{ReadOptions, SpoolSpace, StagedFile};
-use crate::table::{Saving, TableWriter};
+use crate::table::{Saving, Table, TableWriter};
 use crate::{Encodings, Format, Progress, Result};
 
 enum Writer {
     Hurray(Box<TableWriter>),
     Parquet(Box<ParquetWriter>),
-    Arrow(Box<IpcWriter>),
-    /// Only the Hurray writer makes whole tensors of columns and casts them, so the formats that
-    /// need either are written from a Hurray file.
+
+    /// By way of a Hurray file. Only its writer makes whole tensors of columns, casts them, and
+    /// drops what lies under nulls and in unused buffers, all of which Arrow IPC would write out.
     Indirect(Box<Part>),
 }
 
@@ -56,9 +56,6 @@ impl Part {
             Format::Parquet if encodings.is_empty() => {
                 Writer::Parquet(ParquetWriter::new(file.writer(0)?, schema)?.into())
             }
-            Format::Arrow if encodings.is_empty() => {
-                Writer::Arrow(IpcWriter::new(file.writer(0)?, schema)?.into())
-            }
             _ => {
                 let step = StagedFile::intermediate(space.directory(), progress.clone())?;
                 Writer::Indirect(
@@ -69,47 +66,63 @@ impl Part {
         Ok(Self { file, format, writer, space: Arc::clone(space), progress: progress.clone() })
     }
 
+    /// Writes a scan of a Hurray file, which holds nothing hidden, straight to Parquet or Arrow.
+    pub fn export(
+        file: StagedFile,
+        format: Format,
+        schema: &SchemaRef,
+        scan: Scan,
+        options: &ReadOptions,
+    ) -> Result<StagedFile> {
+        let batches = scan.start(options.clone())?.blocking();
+        if format == Format::Arrow {
+            let mut writer = IpcWriter::new(file.writer(0)?, schema)?;
+            batches.into_iter().try_for_each(|batch| writer.write(&batch?))?;
+            return writer.finish().map(|()| file);
+        }
+        let mut writer = ParquetWriter::new(file.writer(0)?, schema)?;
+        batches.into_iter().try_for_each(|batch| {
+            batch.and_then(|batch| writer.write(&batch, super::batch_bytes(&batch)))
+        })?;
+        writer.finish().map(|()| file)
+    }
+
     /// `bytes` is the size of the batch's values.
     pub fn write(&mut self, batch: &RecordBatch, bytes: usize) -> Result<()> {
         match &mut self.writer {
             Writer::Hurray(writer) => writer.write(batch),
             Writer::Parquet(writer) => writer.write(batch, bytes),
-            Writer::Arrow(writer) => writer.write(batch),
+
             Writer::Indirect(part) => part.write(batch, bytes),
         }
-    }
-
-    /// Writes all that a scan gives, and finishes.
-    pub fn write_scan(mut self, scan: Scan, options: &ReadOptions) -> Result<StagedFile> {
-        for batch in scan.start(options.clone())?.blocking() {
-            let batch = batch?;
-            self.write(&batch, super::batch_bytes(&batch))?;
-        }
-        Ok(self.finish()?.0)
     }
 
     pub fn finish(self) -> Result<(StagedFile, Vec<Saving>)> {
         let savings = match self.writer {
             Writer::Hurray(writer) => writer.finish(&self.file)?,
             Writer::Parquet(writer) => writer.finish().map(|()| Vec::new())?,
-            Writer::Arrow(writer) => writer.finish().map(|()| Vec::new())?,
+
             Writer::Indirect(part) => {
                 let (step, savings) = part.finish()?;
                 let files =
                     OpenFiles::of_object(&step.into_object(checkpoint::INTERMEDIATE.into())?)?;
-                if self.format.is_tabular() {
-                    let scan = Scan::new(dataset::rows("", &files, &[], None)?.into(), None)?;
-                    let part = Self::new(
-                        self.file,
-                        self.format,
-                        &scan.schema,
-                        &Encodings::default(),
-                        &self.space,
-                        &self.progress,
-                    )?;
-                    return Ok((part.write_scan(scan, &ReadOptions::default())?, savings));
-                }
                 let tensors = files.files[0].1.tensors()?;
+                if self.format.is_tabular() {
+                    let (schema, scan) = (
+                        Table::new(tensors, &[])?.schema,
+                        Scan::new(dataset::rows("", &files, &[], None)?.into(), None)?,
+                    );
+                    return Ok((
+                        Self::export(
+                            self.file,
+                            self.format,
+                            &schema,
+                            scan,
+                            &ReadOptions::default(),
+                        )?,
+                        savings,
+                    ));
+                }
                 return Ok((
                     Checkpoint::new(vec![Arc::clone(tensors)])
                         .write(self.file, self.format, &self.space, &self.progress)?

@@ -85,6 +85,7 @@ impl AnalyzerRule for CopyRule {
             };
             let destination = Destination::new(storage.locate(&copy.output_url)?, options, format)?;
             let target = provider_as_source(Arc::new(CopyTarget {
+                sources: crate::sql::provider::sources(&copy.input)?,
                 schema: Arc::clone(copy.input.schema().inner()),
                 destination,
             }));
@@ -102,6 +103,7 @@ impl AnalyzerRule for CopyRule {
 
 #[derive(Debug)]
 struct CopyTarget {
+    sources: Vec<Arc<Object>>,
     schema: SchemaRef,
     destination: Destination,
 }
@@ -143,6 +145,7 @@ impl TableProvider for CopyTarget {
             input,
             Arc::new(Schema::new_with_metadata(fields, self.schema.metadata().clone())),
             self.destination.clone(),
+            self.sources.clone(),
         ))
     }
 }
@@ -159,8 +162,8 @@ impl TableSink {
         input: Arc<dyn ExecutionPlan>,
         schema: SchemaRef,
         destination: Destination,
+        mut sources: Vec<Arc<Object>>,
     ) -> Arc<dyn ExecutionPlan> {
-        let mut sources = Vec::new();
         let collect = |node: &Arc<dyn ExecutionPlan>| {
             sources.extend(
                 node.downcast_ref::<ScanExec>().iter().flat_map(|scan| scan.scan.dataset.objects()),
