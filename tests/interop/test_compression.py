@@ -97,3 +97,10 @@ def test_value_that_does_not_fit_is_an_error_that_names_the_row(option, target, 
     message = error_of("convert", "in.parquet", "out.hry", option, f"emb={target}")
     assert "emb" in message and re.search(r"\b137\b", message)
     assert not Path("out.hry").exists()
+
+
+def test_asymmetric_range_wider_than_float32():
+    array = np.array([[3e38, -3e38]], np.float32)
+    write(array)
+    values = leaves(round_trip("in.parquet", "--quantize", "emb=int8:asymmetric")["emb"])
+    np.testing.assert_allclose(values.to_pylist(), array[0], rtol=0, atol=6e38 / 255)

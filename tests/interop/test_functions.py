@@ -172,3 +172,31 @@ def test_distances_without_a_number_are_null(awkward_vectors):
 )
 def test_unequal_lengths_are_an_error(awkward_vectors, call):
     assert call.split("(")[0] in error_of("sql", f"SELECT {call} FROM {awkward_vectors}")
+
+
+@pytest.fixture
+def unequal_shapes():
+    array = sample("float32", 1, 2, 3)
+    columns = {"a": tensors(array), "b": tensors(array.reshape(1, 3, 2))}
+    pq.write_table(pa.table({**columns, "flat": lists(array.reshape(1, 6))}), "in.parquet")
+    convert("in.parquet", "t.hry")
+
+
+@pytest.mark.parametrize("statement", ["{}", "COPY ({}) TO 'out.hry'"])
+@pytest.mark.parametrize(("column", "shape"), [("b", "[3, 2]"), ("flat", "no shape")])
+def test_union_of_unequal_shapes_is_an_error(unequal_shapes, statement, column, shape):
+    union = f"SELECT a FROM 't.hry' UNION ALL SELECT {column} FROM 't.hry'"
+    assert f"`a` [2, 3] and {shape}" in error_of("sql", statement.format(union))
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "[[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]]",
+        "tensor_reshape([1.0, 2.0, 3.0, 4.0, 5.0, 6.0], [3, 2])",
+        "(SELECT b FROM 't.hry')",
+    ],
+)
+def test_distance_to_a_constant_of_another_shape_is_an_error(unequal_shapes, other):
+    message = error_of("sql", f"SELECT cosine_distance(a, {other}) FROM 't.hry'")
+    assert "[2, 3]" in message and "[3, 2]" in message

@@ -15,6 +15,7 @@ from helpers import (
     assert_stored,
     assert_survives,
     convert,
+    error_of,
     extension_table,
     hry,
     json_rows,
@@ -231,3 +232,73 @@ def test_arrow_ipc(new, compression):
     convert("mid.hry", "out.arrow")
     assert_same_table(pa.ipc.open_file(Path("out.arrow").read_bytes()).read_all(), table)
     assert_same_table(query("SELECT * FROM 'mid.hry'"), table)
+
+
+def write_row_groups(*columns):
+    with pq.ParquetWriter("in.parquet", pa.schema({"v": columns[0].type})) as writer:
+        for column in columns:
+            writer.write_table(pa.table({"v": column}))
+    return [value for column in columns for value in column.to_pylist()]
+
+
+def test_dictionaries_that_together_outgrow_their_keys():
+    kind = pa.dictionary(pa.int8(), pa.string())
+    values = write_row_groups(*(pa.array([f"{g}{n}" for n in range(100)], kind) for g in "abc"))
+    back = round_trip("in.parquet")["v"]
+    assert (back.type, back.to_pylist()) == (kind, values)
+
+
+def test_nested_dictionaries_that_differ_go_to_arrow():
+    kind = pa.list_(pa.dictionary(pa.int32(), pa.string()))
+    values = write_row_groups(*(pa.array([[g, g + "x"], None, []], kind) for g in "abc"))
+    convert("in.parquet", "out.arrow")
+    assert pa.ipc.open_file("out.arrow").read_all()["v"].to_pylist() == values
+
+
+@pytest.mark.parametrize(
+    ("kind", "select"),
+    [
+        (pa.string_view(), "v FROM 'in.parquet' WHERE id = 0"),
+        (pa.list_(pa.dictionary(pa.int32(), pa.string())), "v FROM 'in.parquet' WHERE id = 0"),
+        (pa.string(), "nullif(v, 'a value that is removed') AS v FROM 'in.parquet'"),
+    ],
+    ids=["view", "nested_dictionary", "under_null"],
+)
+def test_arrow_output_holds_nothing_that_was_removed(kind, select):
+    values = ["a value that is kept", "a value that is removed"]
+    values = [[value] for value in values] if pa.types.is_list(kind) else values
+    pq.write_table(pa.table({"id": [0, 1], "v": pa.array(values, kind)}), "in.parquet")
+    hry("sql", f"COPY (SELECT {select}) TO 'out.arrow'")
+    assert pa.ipc.open_file("out.arrow").read_all()["v"].drop_null().to_pylist() == values[:1]
+    written = Path("out.arrow").read_bytes()
+    assert b"is kept" in written and b"is removed" not in written
+
+
+def test_seconds_that_overflow_milliseconds_are_an_error():
+    table = pa.table({"moment": pa.array([2**62], pa.timestamp("s"))})
+    with pa.ipc.new_file("in.arrow", table.schema) as writer:
+        writer.write_table(table)
+    assert "moment" in error_of("convert", "in.arrow", "out.parquet")
+    assert not Path("out.parquet").exists()
+
+
+def test_two_level_lists_keep_empty_ones():
+    values = [[1, 2], [], [3], []]
+    kind = pa.list_(pa.field("element", pa.int32(), nullable=False))
+    path = Path("in.parquet")
+    pq.write_table(pa.table({"v": pa.array(values, kind)}), path, store_schema=False)
+    # pyarrow writes three levels only. The pages are the same, so the footer's Thrift is edited:
+    # one schema node fewer, a repeated leaf in place of the repeated group, and a shorter path.
+    data = path.read_bytes()
+    start = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    footer = data[start:-8]
+    for old, new in [
+        (b"\x19\x4c", b"\x19\x3c"),
+        (b"\x35\x04\x18\x04list\x15\x02\x00\x15\x02\x25\x00", b"\x15\x02\x25\x04"),
+        (b"\x38\x01v\x04list", b"\x28\x01v"),
+    ]:
+        assert footer.count(old) == 1
+        footer = footer.replace(old, new)
+    path.write_bytes(data[:start] + footer + len(footer).to_bytes(4, "little") + b"PAR1")
+    assert pq.read_table(path)["v"].to_pylist() == values
+    assert round_trip(path)["v"].to_pylist() == values

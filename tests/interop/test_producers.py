@@ -25,6 +25,7 @@ from helpers import (
     duck,
     error_of,
     extension_table,
+    hry,
     json_rows,
     lists,
     query,
@@ -214,3 +215,71 @@ def test_hive_directory_out():
         pl.read_parquet("sales/**/*.parquet", hive_partitioning=True).to_dicts(),
     ):
         assert sorted(rows, key=lambda row: row["id"]) == SALES.to_pylist()
+
+
+def write_parts(parts):
+    for name, column in parts.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table({"v": column}), name)
+
+
+def test_bare_directory_name_reports_an_unfinished_write():
+    write_parts({"data/0.parquet": [1]})
+    Path("data/_hry_pending").mkdir()
+    Path("data/_hry_pending/1767225600000000-c0123456789ab").touch()
+    assert "unfinished" in error_of("sql", "SELECT * FROM 'data'")
+
+
+def test_bare_directory_name_reports_a_schema_conflict():
+    write_parts({"data/0.parquet": [1], "data/1.parquet": ["a"]})
+    message = error_of("sql", "SELECT * FROM 'data'")
+    assert "0.parquet" in message and "1.parquet" in message
+
+
+def test_dictionary_and_plain_strings_merge():
+    write_parts({"data/0.parquet": pa.array(["a"]).dictionary_encode(), "data/1.parquet": ["b"]})
+    assert json_rows("SELECT v FROM 'data/'") == [{"v": "a"}, {"v": "b"}]
+
+
+@pytest.mark.parametrize(
+    ("option", "reason"),
+    [
+        ("'shape' 'v=1,2'", "keep their shapes"),
+        ("'cast' 'v=float16'", "change the type of column `v`"),
+        ("'quantize' 'v=int8'", "change the type of column `v`"),
+    ],
+)
+def test_external_table_refuses_options_that_change_a_type(option, reason):
+    create = "CREATE EXTERNAL TABLE t (v DOUBLE[]) STORED AS HURRAY LOCATION 'data/'"
+    assert reason in error_of("sql", f"{create} OPTIONS ({option})")
+
+
+@pytest.mark.parametrize(("declared", "value"), [("INT", 7), ("VARCHAR", "7")])
+def test_declared_type_applies_to_foreign_partitions(declared, value):
+    write_parts({"data/k=7/0.parquet": [1]})
+    create = f"CREATE EXTERNAL TABLE t (v BIGINT, k {declared}) STORED AS PARQUET"
+    select = f"SELECT v, k, arrow_typeof(k) = arrow_typeof(1::{declared}) AS typed FROM t"
+    rows = json_rows(f"{create} PARTITIONED BY (k) LOCATION 'data/'; {select}")
+    assert rows == [{"v": 1, "k": value, "typed": True}]
+
+
+@pytest.mark.parametrize(
+    ("location", "reason"),
+    [("data/*", "only into a directory"), ("data/k=7/", "not into a partition")],
+)
+def test_insert_into_part_of_a_dataset_is_refused(location, reason):
+    hry("sql", "COPY (SELECT 1 AS v, 7 AS k) TO 'data/' STORED AS HURRAY PARTITIONED BY (k)")
+    before = set(Path().rglob("*"))
+    create = f"CREATE EXTERNAL TABLE t STORED AS HURRAY LOCATION '{location}'"
+    assert reason in error_of("sql", f"{create}; INSERT INTO t SELECT * FROM t")
+    assert set(Path().rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    "select", ["* FROM 'in.parquet' WHERE false", "(SELECT max(v) FROM 'in.parquet') AS v"]
+)
+def test_copy_never_replaces_a_file_that_it_reads(select):
+    write_parts({"in.parquet": [1, 2]})
+    copy = f"COPY (SELECT {select}) TO 'in.parquet' OPTIONS ('overwrite' 'true')"
+    assert "source" in error_of("sql", copy)
+    assert pq.read_table("in.parquet")["v"].to_pylist() == [1, 2]

@@ -1,6 +1,7 @@
 """Our files as pyhurray sees them, and tensor columns as pyarrow does."""
 
 from itertools import permutations
+from pathlib import Path
 
 import hurray
 import numpy as np
@@ -15,6 +16,7 @@ from helpers import (
     buffer_bytes,
     convert,
     error_of,
+    json_rows,
     round_trip,
     sample,
     sql,
@@ -112,3 +114,25 @@ def test_stale_manifest_gives_the_new_values():
 def test_stale_manifest_that_no_longer_fits_is_an_error():
     save_with_stale_manifest(np.arange(100.0))
     assert "edited.hry" in error_of("sql", "SELECT * FROM 'edited.hry'")
+
+
+@pytest.mark.parametrize(
+    ("rest", "ids"),
+    [
+        ("ORDER BY id DESC", [2, 1, 0]),
+        ("ORDER BY id DESC LIMIT 2", [2, 1]),
+        ("JOIN (VALUES (2), (0), (2)) k(n) ON id = n ORDER BY id", [0, 2, 2]),
+    ],
+)
+def test_zero_width_column_keeps_its_rows(rest, ids):
+    arrays = {"id": np.arange(3), "v": np.zeros((3, 0), np.float32)}
+    hurray.save("t.hry", {name: hurray.from_numpy(array) for name, array in arrays.items()})
+    assert json_rows(f"SELECT id, v FROM 't.hry' {rest}") == [{"id": n, "v": []} for n in ids]
+
+
+def test_damaged_kv_section_is_an_error_on_opening():
+    hurray.save("in.hry", {"v": hurray.from_numpy(np.arange(3))}, kv={"note": "intact"})
+    convert("in.hry", "out.hry")
+    path = Path("out.hry")
+    path.write_bytes(path.read_bytes().replace(b"intact", b"broken"))
+    assert "KV section is damaged" in error_of("sql", "SELECT count(*) FROM 'out.hry'")
