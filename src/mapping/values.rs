@@ -40,6 +40,17 @@ pub(crate) fn cast(array: &dyn Array, data_type: &DataType) -> Result<ArrayRef> 
     Ok(cast_with_options(array, data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
+/// Some runs of rows, in buffers of their own.
+pub(crate) fn copy_runs(
+    array: &dyn Array,
+    runs: impl IntoIterator<Item = std::ops::Range<usize>>,
+) -> Result<ArrayRef> {
+    let data = array.to_data();
+    let mut copy = arrow::array::MutableArrayData::new(vec![&data], false, 0);
+    runs.into_iter().try_for_each(|run| copy.try_extend(0, run.start, run.end))?;
+    Ok(make_array(copy.freeze()))
+}
+
 /// The bytes of a fixed-width array's values, without a copy.
 pub(crate) fn value_bytes(array: &dyn Array, width: usize) -> Buffer {
     let data = array.to_data();

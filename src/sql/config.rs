@@ -10,6 +10,8 @@ extensions_options! {
         pub verify_checksums: bool, default = false
         /// Map local files instead of reading them.
         pub map_files: bool, default = true
+        /// The size that batches of wide rows are kept under, anywhere in a plan.
+        pub batch_bytes: usize, default = 16 << 20
         /// Where writes keep what does not fit in memory. By default, beside a local destination.
         pub temp_dir: Option<String>, default = None
     }

@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 pub use config::HurrayOptions;
 use datafusion::catalog::DynamicFileCatalog;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
@@ -52,10 +53,20 @@ pub fn session() -> SessionContext {
 
 /// [`session`], with a runtime that may limit memory, and the clients and settings of `storage`.
 pub fn session_with(runtime: Arc<RuntimeEnv>, storage: &Storage) -> SessionContext {
-    let context = SessionContext::new_with_config_rt(
-        SessionConfig::new().with_information_schema(true),
-        runtime,
-    );
+    let (mut config, mut options) =
+        (SessionConfig::new().with_information_schema(true), HurrayOptions::default());
+    if let MemoryLimit::Finite(limit) = runtime.memory_pool.memory_limit() {
+        // Only merge joins spill. Each sort of each partition holds many batches while it merges,
+        // and mapped pages would count as this process's memory.
+        let share = limit / config.target_partitions();
+        (options.batch_bytes, options.map_files) = (options.batch_bytes.min(share / 256), false);
+        let settings = config.options_mut();
+        settings.optimizer.prefer_hash_join = false;
+        settings.execution.sort_spill_reservation_bytes =
+            settings.execution.sort_spill_reservation_bytes.min(share / 16);
+    }
+    let context =
+        SessionContext::new_with_config_rt(config.with_option_extension(options), runtime);
     install(&context, storage, &[Format::Hurray, Format::Parquet, Format::Arrow]);
     // What we decline, such as CSV, is left to DataFusion.
     context.enable_url_table()

@@ -3,6 +3,7 @@
 //! Every call here blocks. Requests to object stores run on a runtime of their own, so callers get
 //! concurrency from threads, and computation never delays the network.
 
+mod cache;
 mod client;
 mod listing;
 mod location;
@@ -13,14 +14,12 @@ mod source;
 mod spool;
 mod staged;
 
-use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::io::{self, SeekFrom};
 use std::sync::Arc;
 
 pub(crate) use location::{Location, Object};
-use lru::LruCache;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
 pub(crate) use pending::{DirectoryWrite, WriteMode};
@@ -31,8 +30,6 @@ use url::Url;
 
 use crate::Result;
 
-/// Bytes of footers that a [`Storage`] keeps.
-const CACHE_BYTES: usize = 128 << 20;
 /// Files that are opened at once on an object store.
 pub(crate) const REMOTE_OPENS: usize = 64;
 
@@ -46,7 +43,7 @@ pub struct Storage {
     options: BTreeMap<String, String>,
     resolver: Option<Arc<Resolver>>,
     clients: Arc<Mutex<HashMap<String, Arc<dyn ObjectStore>>>>,
-    cache: Arc<Mutex<Cache>>,
+    cache: Arc<Mutex<cache::Cache>>,
     /// What was read from pipes, which cannot be read twice.
     pipes: Arc<Mutex<HashMap<String, Arc<Object>>>>,
 }
@@ -79,34 +76,6 @@ impl Storage {
         }
         Ok(Arc::clone(&clients[base.as_str()]))
     }
-
-    /// What `parse` makes of this version of `object`. It gives the value and its size in memory.
-    pub(crate) fn cached<T: Any + Send + Sync>(
-        &self,
-        object: &Object,
-        parse: impl FnOnce() -> Result<(T, usize)>,
-    ) -> Result<Arc<T>> {
-        let key = (object.location.to_string(), TypeId::of::<T>());
-        let hit = self
-            .cache
-            .lock()
-            .entries
-            .get(&key)
-            .filter(|entry| entry.version == object.version)
-            .cloned();
-        if let Some(value) = hit.and_then(|entry| entry.value.downcast().ok()) {
-            return Ok(value);
-        }
-        let (value, bytes) = parse()?;
-        let value = Arc::new(value);
-        let entry = CacheEntry {
-            version: object.version.clone(),
-            bytes: bytes + 1024,
-            value: value.clone(),
-        };
-        self.cache.lock().insert(key, entry);
-        Ok(value)
-    }
 }
 
 /// Options may be secrets, so they are never shown.
@@ -127,34 +96,4 @@ fn seek_target(
         SeekFrom::End(offset) => size()?.checked_add_signed(offset),
     };
     target.ok_or(io::ErrorKind::InvalidInput.into())
-}
-
-#[derive(Clone)]
-struct CacheEntry {
-    version: location::Version,
-    bytes: usize,
-    value: Arc<dyn Any + Send + Sync>,
-}
-
-struct Cache {
-    entries: LruCache<(String, TypeId), CacheEntry>,
-    bytes: usize,
-}
-
-impl Default for Cache {
-    fn default() -> Self {
-        Self { entries: LruCache::unbounded(), bytes: 0 }
-    }
-}
-
-impl Cache {
-    fn insert(&mut self, key: (String, TypeId), entry: CacheEntry) {
-        self.bytes += entry.bytes;
-        self.bytes -= self.entries.put(key, entry).map_or(0, |old| old.bytes);
-        while self.bytes > CACHE_BYTES
-            && let Some((_, old)) = self.entries.pop_lru()
-        {
-            self.bytes -= old.bytes;
-        }
-    }
 }

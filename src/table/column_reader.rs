@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayData, ArrayRef, AsArray, BooleanArray, FixedSizeListArray, Float64Array,
-    LargeBinaryArray, NullArray, StructArray, UInt32Array, make_array,
+    LargeBinaryArray, NullArray, StructArray, make_array,
 };
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::compute::{TakeOptions, take};
@@ -16,6 +16,7 @@ use hry_core::values::ValueType;
 use parking_lot::Mutex;
 
 use super::reader::{is_plain, total};
+use super::selection::{Selection, joined, scaled};
 use super::storage::{ColumnStorage, Form, item_field, leaf_form, mismatch, stand_in};
 use super::{MAX_BATCH_BYTES, Table, TensorReader, row_bytes};
 use crate::error::{Context, ensure, invalid};
@@ -23,96 +24,6 @@ use crate::mapping::tensor_type::leaf_type;
 use crate::mapping::values::{cast, fixed_width_array, value_type};
 use crate::store::ReadOptions;
 use crate::{Error, Result};
-
-/// Some rows of a file, in order.
-#[derive(Clone, Debug)]
-pub(crate) struct Selection {
-    pub span: Range<u64>,
-    /// Rising offsets into `span`, unless all of it is selected.
-    pub picked: Option<UInt32Array>,
-}
-
-impl Selection {
-    pub fn all(span: Range<u64>) -> Self {
-        Self { span, picked: None }
-    }
-
-    pub fn len(&self) -> usize {
-        self.picked.as_ref().map_or((self.span.end - self.span.start) as usize, Array::len)
-    }
-
-    pub fn rows(&self) -> impl Iterator<Item = u64> + '_ {
-        let offset =
-            |index| self.picked.as_ref().map_or(index as u64, |picked| picked.value(index).into());
-        (0..self.len()).map(move |index| self.span.start + offset(index))
-    }
-
-    /// `count` of the selected rows, from the one at `start`.
-    pub fn slice(&self, start: usize, count: usize) -> Self {
-        match &self.picked {
-            Some(picked) => {
-                Self { span: self.span.clone(), picked: Some(picked.slice(start, count)) }
-            }
-            None => {
-                Self::all(self.span.start + start as u64..self.span.start + (start + count) as u64)
-            }
-        }
-    }
-
-    pub fn halves(&self) -> [Self; 2] {
-        let half = self.len() / 2;
-        [self.slice(0, half), self.slice(half, self.len() - half)]
-    }
-
-    /// The rows for which `keep` is true.
-    pub fn filter(&self, keep: &BooleanArray) -> Result<Self> {
-        let picked = match &self.picked {
-            _ if keep.true_count() == keep.len() => return Ok(self.clone()),
-            Some(picked) => arrow::compute::filter(picked, keep)?.as_primitive().clone(),
-            None if keep.null_count() > 0 => {
-                return self.filter(&arrow::compute::prep_null_mask_filter(keep));
-            }
-            None => UInt32Array::from_iter_values(keep.values().set_indices_u32()),
-        };
-        Ok(Self { span: self.span.clone(), picked: Some(picked) })
-    }
-
-    /// The selected rows of an array that holds all of `span`.
-    pub fn pick(&self, array: ArrayRef) -> Result<ArrayRef> {
-        Ok(match &self.picked {
-            // `take` loses the length of a fixed-size list of size 0.
-            Some(picked) if crate::mapping::tensor_type::has_empty_list(array.data_type()) => {
-                let rows: Vec<_> = picked.values().iter().map(|&row| (0, row as usize)).collect();
-                arrow::compute::interleave(&[&array], &rows)?
-            }
-            Some(picked) => take(&array, picked, None)?,
-            None => array,
-        })
-    }
-
-    fn runs(&self) -> Vec<Range<u64>> {
-        match self.picked {
-            None => joined([self.span.clone()]),
-            Some(_) => joined(self.rows().map(|row| row..row + 1)),
-        }
-    }
-}
-
-fn joined(ranges: impl IntoIterator<Item = Range<u64>>) -> Vec<Range<u64>> {
-    let mut runs: Vec<Range<u64>> = Vec::new();
-    for range in ranges.into_iter().filter(|range| !range.is_empty()) {
-        match runs.last_mut().filter(|last| last.end == range.start) {
-            Some(last) => last.end = range.end,
-            None => runs.push(range),
-        }
-    }
-    runs
-}
-
-/// Saturated ranges fail the bounds check of whatever they are read from.
-fn scaled(runs: &[Range<u64>], factor: u64) -> Vec<Range<u64>> {
-    joined(runs.iter().map(|run| run.start.saturating_mul(factor)..run.end.saturating_mul(factor)))
-}
 
 /// A table opened for one scan.
 pub(crate) struct TableReader {

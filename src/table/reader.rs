@@ -16,9 +16,9 @@ use hry_core::values::{
 use hry_core::{ElementType, Tensor, crc32c};
 use parking_lot::Mutex;
 
-use super::BATCH_BYTES;
 use super::file::{Placed, TensorFile, block_count};
 use super::manifest::BLOCK_BYTES;
+use super::{BATCH_BYTES, MAX_BATCH_BYTES};
 use crate::Result;
 use crate::error::{Context, ensure, invalid};
 use crate::mapping::values::Numbers;
@@ -181,6 +181,14 @@ impl TensorReader {
         let window =
             |run: &Range<u64>| row_window(descriptor, run.start / row..run.end.div_ceil(row));
         let whole = self.source.is_mapped() && self.verified.is_none();
+        if !whole
+            && runs.len() == 1
+            && let Some((first, window)) =
+                self.column_major_window(tensor, runs[0].start / row..runs[0].end.div_ceil(row))?
+        {
+            visit(&window, runs[0].start - first * row..runs[0].end - first * row);
+            return Ok(());
+        }
         let Some(windows) = runs
             .iter()
             .map(|run| if whole { None } else { window(run) })
@@ -209,6 +217,49 @@ impl TensorReader {
                 );
             }
             Ok(())
+        })
+    }
+
+    /// The first of `rows` and a decoder of them, if the tensor is column-major and too large to
+    /// read whole. They are a short run of every column.
+    fn column_major_window(
+        &self,
+        tensor: usize,
+        rows: Range<u64>,
+    ) -> Result<Option<(u64, Decoder<'static>)>> {
+        let descriptor = self.descriptor(tensor)?;
+        let (stored, mut shape) = (descriptor.element_type(), descriptor.shape().to_vec());
+        let suits = *descriptor.layout() == LayoutDescriptor::ColumnMajor
+            && descriptor.quantization().is_none()
+            && stored.bits() >= 8;
+        let is_large = descriptor.byte_size() > MAX_BATCH_BYTES
+            && stored.buffer_size(descriptor.shape().elements()?) <= descriptor.byte_size();
+        if !suits || !is_large || rows.is_empty() {
+            return Ok(None);
+        }
+        let (height, columns) = (shape[0], shape[1..].iter().product::<u64>());
+        let byte = |column: u64, row: u64| {
+            descriptor.byte_offset() + stored.buffer_size(column * height + row)
+        };
+        let requests: Vec<_> = (0..columns)
+            .map(|column| (0, byte(column, rows.start)..byte(column, rows.end)))
+            .collect();
+        shape[0] = rows.end - rows.start;
+        self.named(tensor, || {
+            let bytes = self
+                .bytes(tensor, &requests)?
+                .iter()
+                .map(Buffer::as_slice)
+                .collect::<Vec<_>>()
+                .concat();
+            let window = TensorDescriptor::host(
+                stored,
+                hry_core::Shape::new(shape)?,
+                LayoutDescriptor::ColumnMajor,
+                &[bytes.len() as u64],
+                None,
+            )?;
+            Ok(Some((rows.start, Decoder::new(Tensor::new(window, vec![bytes])?)?)))
         })
     }
 

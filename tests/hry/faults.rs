@@ -18,8 +18,7 @@ fn with_sources() -> Sandbox {
     sandbox
 }
 
-fn interrupt_overwrites(destination: &str, options: &[&str]) {
-    let sandbox = with_sources();
+fn interrupt_overwrites(sandbox: &Sandbox, destination: &str, options: &[&str]) {
     let [old, new] =
         ["'old.parquet'", "'new.parquet'"].map(|source| sandbox.query(&summary(source)));
     let read = summary(&format!("read_hurray('{destination}')"));
@@ -59,12 +58,19 @@ fn interrupt_overwrites(destination: &str, options: &[&str]) {
 
 #[test]
 fn signals_during_a_directory_overwrite() {
-    interrupt_overwrites("out", &["--max-file-size", "256KiB"]);
+    interrupt_overwrites(&with_sources(), "out", &["--max-file-size", "256KiB"]);
 }
 
 #[test]
 fn signals_during_a_file_overwrite() {
-    interrupt_overwrites("out.hry", &[]);
+    interrupt_overwrites(&with_sources(), "out.hry", &[]);
+}
+
+#[test]
+fn signals_during_a_directory_overwrite_on_s3() {
+    let mut sandbox = with_sources();
+    let _server = crate::s3::Server::start(&mut sandbox);
+    interrupt_overwrites(&sandbox, "s3://bucket/out/", &["--max-file-size", "256KiB"]);
 }
 
 #[test]

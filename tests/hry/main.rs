@@ -5,6 +5,7 @@ mod directories;
 mod faults;
 mod job;
 mod mapping;
+mod memory;
 mod queries;
 mod round_trip;
 mod s3;

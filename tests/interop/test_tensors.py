@@ -119,6 +119,7 @@ def test_stale_manifest_that_no_longer_fits_is_an_error():
 @pytest.mark.parametrize(
     ("rest", "ids"),
     [
+        ("WHERE id <> 1", [0, 2]),
         ("ORDER BY id DESC", [2, 1, 0]),
         ("ORDER BY id DESC LIMIT 2", [2, 1]),
         ("JOIN (VALUES (2), (0), (2)) k(n) ON id = n ORDER BY id", [0, 2, 2]),
@@ -136,3 +137,33 @@ def test_damaged_kv_section_is_an_error_on_opening():
     path = Path("out.hry")
     path.write_bytes(path.read_bytes().replace(b"intact", b"broken"))
     assert "KV section is damaged" in error_of("sql", "SELECT count(*) FROM 'out.hry'")
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "float32"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_sums_across_long_lines(dtype, axis):
+    array = sample(dtype, 4, 3, 5, 9)
+    write(v=tensors(array))
+    result = query(f"SELECT tensor_sum(v, {axis}) s, tensor_mean(v, {axis}) m FROM 't.hry'")
+    for name, reduce in [("s", np.sum), ("m", np.mean)]:
+        found = result[name].combine_chunks().to_numpy_ndarray()
+        np.testing.assert_allclose(found, reduce(array.astype(float), axis + 1), rtol=1e-12)
+
+
+def test_large_fortran_array_is_read_in_windows():
+    array = np.asfortranarray(sample("float64", 30_000, 20, 15))
+    np.save("v.npy", array)
+    convert("v.npy", "v.parquet")
+    assert_tensor_column(pq.read_table("v.parquet")["v"], array)
+
+
+def test_category_order_survives_several_row_groups():
+    # The first row group of the export uses only the last category.
+    keys = pa.array(np.repeat([1, 0], [1_200_000, 10]), pa.int8())
+    write(c=pa.DictionaryArray.from_arrays(keys, ["low", "high"], ordered=True))
+    convert("t.hry", "back.parquet")
+    assert pq.ParquetFile("back.parquet").num_row_groups > 1
+    back = pq.read_table("back.parquet")["c"].combine_chunks()
+    assert back.type.ordered
+    assert back.dictionary.to_pylist() == ["low", "high"]
+    assert back.indices.equals(keys)

@@ -11,7 +11,20 @@ use crate::{ElementType, Error, Result};
 /// Floats round to nearest and fractions of integers are dropped, as in NumPy. A value out of
 /// range is an [`Error::Unrepresentable`].
 pub fn cast(values: Values, target: ElementType) -> Result<ValueBuffer> {
-    Ok(read_back(&to_codes(values, target, 0)?, target, check_target(target)?))
+    // Pieces keep the intermediate forms in the cache.
+    const PIECE: usize = 4096;
+    let value_type = check_target(target)?;
+    let mut result = ValueBuffer::zeroed(value_type, values.len());
+    for (out, start) in
+        result.bytes_mut().chunks_mut(PIECE * value_type.width()).zip((0..).step_by(PIECE))
+    {
+        widen(
+            target,
+            &to_codes(values.slice(start..values.len().min(start + PIECE)), target, start as u64)?,
+            out,
+        );
+    }
+    Ok(result)
 }
 
 pub(super) fn check_target(target: ElementType) -> Result<ValueType> {

@@ -160,6 +160,18 @@ fn sums<S: Simd, T: Copy, const NORM: bool, const DIFFERENCES: bool>(
     (main, squares)
 }
 
+/// The Euclidean length of each segment.
+pub(super) fn norms(values: Values, segments: &[std::ops::Range<usize>], out: &mut [f64]) {
+    const ORIGIN: &[f64] = &[0.0; 2048];
+    with_type!(values.value_type(), T => dispatch!(level(), simd => for (out, segment) in out.iter_mut().zip(segments) {
+        let (row, mut squares) = (&values.typed::<T>()[segment.clone()], 0.0);
+        for piece in row.chunks(ORIGIN.len()) {
+            squares += sums::<_, T, true, false>(simd, piece, &ORIGIN[..piece.len()], <T as Value>::to_f64).1;
+        }
+        *out = if is_safe(squares) { squares.sqrt() } else { rescaled_norm(row.iter().map(|&value| Value::to_f64(value))) };
+    }));
+}
+
 #[cold]
 fn rescaled<T: Copy>(row: &[T], query: &[f64], widen: impl Fn(T) -> f64) -> PairSums {
     PairSums::rescaled(&row.iter().copied().map(widen).collect::<Vec<_>>(), query)

@@ -76,6 +76,10 @@ impl Reduction {
         let input = values.value_type();
         let output = self.output_type(input);
         let mut out = ValueBuffer::zeroed(output, segments.len());
+        if self == Self::Norm {
+            super::distance::norms(values, segments, out.typed_mut());
+            return Ok(out);
+        }
         if !input.is_float() && (self == Self::Sum || self.needs_values()) {
             let exact: Vec<i128> = with_type!(input, T => vectorized!(
                 segments.iter().map(#[inline(always)] |segment| self.of_integers(&values.typed::<T>()[segment.clone()])).collect()
@@ -88,8 +92,7 @@ impl Reduction {
             });
             return Ok(out);
         }
-        let detail =
-            if matches!(self, Self::Std | Self::Norm) { Detail::Full } else { Detail::Basic };
+        let detail = if self == Self::Std { Detail::Full } else { Detail::Basic };
         let mut results = Vec::with_capacity(segments.len());
         let first = if self == Self::ArgMax { Self::Max } else { self };
         Summary::of_each(values, segments, detail, &mut |summary| {
@@ -105,6 +108,30 @@ impl Reduction {
             *out = Value::from_f64(result);
         });
         Ok(out)
+    }
+
+    /// The sums or means along the middle axis of `[any, length, inner]` values, added a line at a
+    /// time. Gives `None` for other reductions, and where that would not be as exact as [`Self::apply`].
+    pub fn apply_across(self, values: Values, length: usize, inner: usize) -> Option<ValueBuffer> {
+        let (input, output) = (values.value_type(), self.output_type(values.value_type()));
+        let exact = (input.is_float() || input.width() < 8) && (1..=8192).contains(&length);
+        if !matches!(self, Self::Sum | Self::Mean) || !exact || inner < 8 {
+            return None;
+        }
+        let mut sums = vec![0.0; values.len() / length];
+        with_type!(input, T => vectorized!(for (sums, block) in sums.chunks_exact_mut(inner).zip(values.typed::<T>().chunks_exact(length * inner)) {
+            for line in block.chunks_exact(inner) {
+                sums.iter_mut().zip(line).for_each(|(sum, &value)| *sum += Value::to_f64(value));
+            }
+        }));
+        let (divisor, mut out) = (
+            if self == Self::Mean { length as f64 } else { 1.0 },
+            ValueBuffer::zeroed(output, sums.len()),
+        );
+        with_type!(output, T => vectorized!(for (out, &sum) in out.typed_mut::<T>().iter_mut().zip(&sums) {
+            *out = Value::from_f64(sum / divisor);
+        }));
+        Some(out)
     }
 
     #[inline(always)]

@@ -285,7 +285,11 @@ fn from_bytes(bytes: parquet::data_type::ByteArray) -> parquet::data_type::Fixed
 }
 
 /// A dictionary of strings, with its entries in their given order, which categories depend on.
-pub(super) fn categories(leaf: &ColumnDescPtr, arrays: &[ArrayRef]) -> Result<Option<Chunk>> {
+pub(super) fn categories(
+    leaf: &ColumnDescPtr,
+    arrays: &[ArrayRef],
+    ordered: bool,
+) -> Result<Option<Chunk>> {
     let DataType::Dictionary(_, values) = arrays[0].data_type() else { return Ok(None) };
     if !values.is_string()
         || arrays.iter().any(|array| array.as_any_dictionary().values().null_count() > 0)
@@ -294,7 +298,8 @@ pub(super) fn categories(leaf: &ColumnDescPtr, arrays: &[ArrayRef]) -> Result<Op
     }
     let wide = DataType::Dictionary(DataType::UInt32.into(), DataType::LargeUtf8.into());
     let whole = arrays.iter().map(|array| Ok(cast(array, &wide)?)).collect::<Result<Vec<_>>>()?;
-    // All entries are put in order first; those that no row uses are then dropped.
+    // Entries that no row uses are dropped, unless the order means something: readers join the
+    // dictionaries of row groups by first appearance, which keeps it only if each has them all.
     let mut order = indexmap::IndexMap::<&str, Option<u32>>::new();
     let mut places = Vec::new();
     for array in whole.iter().map(|array| array.as_dictionary::<UInt32Type>()) {
@@ -303,8 +308,10 @@ pub(super) fn categories(leaf: &ColumnDescPtr, arrays: &[ArrayRef]) -> Result<Op
         places.extend(array.keys().iter().map(|key| key.map(|key| positions[key as usize])));
     }
     places.iter().flatten().for_each(|&place| order[place] = Some(0));
+    let used: Vec<&str> =
+        order.iter().filter(|(_, code)| code.is_some()).map(|(entry, _)| *entry).collect();
     let (mut entries, mut count) = (Vec::new(), 0);
-    for (entry, code) in order.iter_mut().filter(|(_, code)| code.is_some()) {
+    for (entry, code) in order.iter_mut().filter(|(_, code)| ordered || code.is_some()) {
         put_binary(&mut entries, entry.as_bytes());
         *code = Some(count);
         count += 1;
@@ -327,9 +334,13 @@ pub(super) fn categories(leaf: &ColumnDescPtr, arrays: &[ArrayRef]) -> Result<Op
             .extend(code.iter().flat_map(|code| code.to_le_bytes().into_iter().take(width)));
         pages.end_page(PAGE_BYTES)?;
     }
-    let used = || order.iter().filter(|(_, code)| code.is_some()).map(|(entry, _)| *entry);
-    let bounds =
-        used().min().zip(used().max()).filter(|(min, max)| min.len().max(max.len()) <= 1024);
+
+    let bounds = used
+        .iter()
+        .copied()
+        .min()
+        .zip(used.iter().copied().max())
+        .filter(|(min, max)| min.len().max(max.len()) <= 1024);
     let (min, max) = bounds.map(|(min, max)| (min.into(), max.into())).unzip();
     pages
         .finish(places.len(), |nulls| Some(Statistics::byte_array(min, max, None, nulls, false)))

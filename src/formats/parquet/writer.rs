@@ -202,7 +202,11 @@ impl Encoder {
                     Some((_, leaf)) if field.data_type().is_nested() => {
                         page_writer::dense(leaf, &arrays)?
                     }
-                    Some((_, leaf)) => page_writer::categories(leaf, &arrays)?,
+                    Some((_, leaf)) => page_writer::categories(
+                        leaf,
+                        &arrays,
+                        field.dict_is_ordered() == Some(true),
+                    )?,
                     None => None,
                 };
                 own.truncate(own.len() - usize::from(last.is_some()));

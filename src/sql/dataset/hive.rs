@@ -33,7 +33,12 @@ pub(crate) fn part_schema(schema: &Schema, keys: &[usize]) -> Result<Schema> {
         &(0..schema.fields().len()).filter(|index| !keys.contains(index)).collect::<Vec<_>>(),
     )?;
     ensure!(!part.fields().is_empty(), "at least one column must not be a partition key");
-    let key_schema = Schema::new(schema.project(keys)?.fields);
+    // Directory names do not keep the order of categories, so none is claimed.
+    let key_schema = Schema::new(
+        keys.iter()
+            .map(|&key| schema.field(key).clone().with_dict_is_ordered(false))
+            .collect::<Vec<_>>(),
+    );
     let recorded = Recorded {
         fields: parquet::arrow::encode_arrow_schema(&key_schema),
         positions: keys.to_vec(),

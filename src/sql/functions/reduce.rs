@@ -15,6 +15,7 @@ use super::operand::{Operand, Output, axis, each, integers};
 use crate::Result;
 use crate::error::{ensure, invalid};
 use crate::mapping::rows::{Shapes, TensorRows};
+use crate::mapping::tensor_type::permute;
 use crate::mapping::values::{Numbers, data_type};
 
 /// Values that one core summarizes at a time.
@@ -75,7 +76,27 @@ fn along_axis(reduction: Reduction, rows: TensorRows, along: i64) -> Result<Tens
     let rank = rows.shapes.rank();
     let along = axis(along, rank)?;
     let order: Vec<usize> = (0..rank).filter(|&axis| axis != along).chain([along]).collect();
-    let rows = rows.masking_null_elements().transpose(&order)?;
+    let rows = rows.masking_null_elements();
+    if let Shapes::Fixed(shape) = &rows.shapes
+        && let Some(sums) = reduction.apply_across(
+            Numbers::of(&rows.compact_values()?)?.values(),
+            shape[along],
+            shape[along + 1..].iter().product(),
+        )
+    {
+        let (kept, values) = (&order[..rank - 1], Numbers::from(sums).into_array(None)?);
+        let dim_names = rows.dim_names.as_ref().map(|names| permute(names, kept));
+        return Ok(TensorRows {
+            dim_names,
+            ..TensorRows::compact(
+                values,
+                rows.len(),
+                Shapes::Fixed(permute(shape, kept)),
+                rows.nulls.clone(),
+            )
+        });
+    }
+    let rows = rows.transpose(&order)?;
     let (mut segments, mut dimensions) = (Vec::new(), Vec::new());
     let fixed = matches!(rows.shapes, Shapes::Fixed(_));
     for row in 0..rows.len() {

@@ -18,7 +18,7 @@ pub(super) fn install(builder: &mut SessionStateBuilder, storage: &Storage, form
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(literals::NumberLists));
     let analyzers = &mut builder.analyzer().get_or_insert_default().rules;
     analyzers.insert(0, Arc::new(shapes::KeepShapes));
-    analyzers.push(Arc::new(pushdown::ProjectSortKeys));
+    analyzers.push(Arc::new(pushdown::ProjectTensorCalls));
     analyzers.push(Arc::new(CopyRule { storage: storage.clone(), formats: formats.to_vec() }));
     let physical = &mut builder.physical_optimizers().get_or_insert_default().rules;
     physical.insert(0, Arc::new(pushdown::PushIntoScans));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Sort, col};
+use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Sort, col};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_expr::expressions::{Column, LambdaExpr};
 use datafusion::physical_expr::utils::collect_columns;
@@ -24,24 +24,26 @@ const MAX_DEFERRED_ROWS: usize = 10_000;
 
 /// Computes tensor functions in `ORDER BY` below the sort, which then need not carry the tensors.
 #[derive(Debug)]
-pub(super) struct ProjectSortKeys;
+pub(super) struct ProjectTensorCalls;
 
-impl AnalyzerRule for ProjectSortKeys {
+impl AnalyzerRule for ProjectTensorCalls {
     fn name(&self) -> &str {
-        "hurray_project_sort_keys"
+        "hurray_project_tensor_calls"
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let is_tensor_call = |expr: &Expr| {
-            Ok(matches!(expr, Expr::ScalarFunction(call) if needs_shape(&call.func, 0).is_some()))
-        };
         let rewrite = |plan: LogicalPlan| {
+            if let LogicalPlan::Aggregate(aggregate) = &plan
+                && let Some(projected) = project_aggregate_arguments(aggregate)?
+            {
+                return Ok(Transformed::yes(projected));
+            }
             let LogicalPlan::Sort(sort) = plan else { return Ok(Transformed::no(plan)) };
             let columns: Vec<Expr> =
                 sort.input.schema().columns().into_iter().map(Expr::Column).collect();
             let (mut keys, mut order) = (Vec::new(), sort.expr.clone());
             for (index, key) in order.iter_mut().enumerate() {
-                if key.expr.exists(is_tensor_call)? {
+                if is_tensor_call(&key.expr)? {
                     let name = format!("__sort_key_{index}");
                     keys.push(std::mem::replace(&mut key.expr, col(&name)).alias(name));
                 }
@@ -58,6 +60,42 @@ impl AnalyzerRule for ProjectSortKeys {
         };
         Ok(plan.transform_up_with_subqueries(rewrite)?.data)
     }
+}
+
+/// The same for the arguments of aggregates.
+fn project_aggregate_arguments(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
+    let (mut computed, mut calls) = (Vec::new(), aggregate.aggr_expr.clone());
+    for call in &mut calls {
+        let name = call.schema_name().to_string();
+        // A filter may be what keeps an argument from failing.
+        if let Expr::AggregateFunction(function) = call
+            && let ([argument], None) = (&mut function.params.args[..], &function.params.filter)
+            && is_tensor_call(argument)?
+        {
+            let column = format!("__argument_{}", computed.len());
+            computed.push(std::mem::replace(argument, col(&column)).alias(column));
+            *call = call.clone().alias(name);
+        }
+    }
+    if computed.is_empty() {
+        return Ok(None);
+    }
+    let columns = aggregate.input.schema().columns().into_iter().map(Expr::Column);
+    let input = LogicalPlanBuilder::from(Arc::clone(&aggregate.input))
+        .project(columns.chain(computed))?
+        .build()?;
+    Ok(Some(LogicalPlan::Aggregate(Aggregate::try_new(
+        input.into(),
+        aggregate.group_expr.clone(),
+        calls,
+    )?)))
+}
+
+fn is_tensor_call(expr: &Expr) -> Result<bool> {
+    expr.exists(|expr| {
+        Ok(matches!(expr, Expr::ScalarFunction(call) if needs_shape(&call.func, 0).is_some()))
+    })
+    .map(|found| found && !expr.contains_outer())
 }
 
 /// Merges projections into scans, and fetches wide columns only for the winners of a top-k.

@@ -22,11 +22,9 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::Passthrough;
 use crate::mapping::tensor_type::retyped;
+use crate::sql::HurrayOptions;
 use crate::sql::scan::ScanExec;
 use crate::table::row_bytes;
-
-/// What a batch anywhere in a plan should stay under.
-const BATCH_BYTES: usize = 16 << 20;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -208,7 +206,9 @@ impl PhysicalOptimizerRule for WideRows {
     }
 
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        let batch_size = (BATCH_BYTES / widest(&plan)?.max(1)).max(1);
+        let batch_bytes =
+            config.extensions.get::<HurrayOptions>().cloned().unwrap_or_default().batch_bytes;
+        let batch_size = (batch_bytes / widest(&plan)?.max(1)).max(1);
         let plan = plan.transform_up(protect_join)?.data.transform_up(protect_empty_lists)?.data;
         if batch_size >= usize::from(config.execution.batch_size)
             || plan.output_partitioning().partition_count() == 0

@@ -10,6 +10,7 @@ use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{TreeNodeIterator, TreeNodeRecursion};
 use datafusion::common::{ColumnStatistics, Result, Statistics};
 use datafusion::config::ConfigOptions;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
@@ -31,6 +32,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::evaluate::{Expr, address_field};
 use super::{Fetch, Scan, prune};
+use crate::mapping::values::copy_runs;
 use crate::sql::config::HurrayOptions;
 use crate::sql::rules::Passthrough;
 use crate::store::{Counters, ReadOptions};
@@ -187,6 +189,19 @@ impl ScanExec {
     }
 }
 
+/// A memory pool charges a slice for all that it was cut from, so under a limit it is copied.
+fn piece(
+    batch: &RecordBatch,
+    rows: std::ops::Range<usize>,
+    copy: bool,
+) -> crate::Result<RecordBatch> {
+    if !copy || batch.num_columns() == 0 {
+        return Ok(batch.slice(rows.start, rows.len()));
+    }
+    let columns = batch.columns().iter().map(|array| copy_runs(array, [rows.clone()]));
+    Ok(RecordBatch::try_new(batch.schema(), columns.collect::<crate::Result<_>>()?)?)
+}
+
 fn read_options(context: &TaskContext, counters: &Arc<Counters>) -> ReadOptions {
     let options = context
         .session_config()
@@ -263,6 +278,7 @@ impl ExecutionPlan for ScanExec {
             read_options(&context, &self.counters),
             context.session_config().batch_size(),
         );
+        let limited = matches!(context.memory_pool().memory_limit(), MemoryLimit::Finite(_));
         let baseline = BaselineMetrics::new(&self.metrics, partition);
         let schema: SchemaRef = Arc::clone(&scan.schema);
         // Work starts at the first poll, when subqueries and the build sides of joins are ready.
@@ -272,11 +288,9 @@ impl ExecutionPlan for ScanExec {
             .map_ok(move |batch: RecordBatch| {
                 let rows = batch.num_rows();
                 (&batch).record_output(&baseline);
-                stream::iter(
-                    (0..rows)
-                        .step_by(batch_size)
-                        .map(move |start| Ok(batch.slice(start, batch_size.min(rows - start)))),
-                )
+                stream::iter((0..rows).step_by(batch_size).map(move |start| {
+                    Ok(piece(&batch, start..rows.min(start + batch_size), limited)?)
+                }))
             });
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, batches.try_flatten())))
     }
