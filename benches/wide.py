@@ -122,7 +122,8 @@ def scalar_cases(bench: Bench) -> Iterator[Case]:
 def checkpoint_cases(bench: Bench) -> Iterator[Case]:
     path = bench.folder / "m.safetensors"
     save_file({f"t{n}": rng.random(16, np.float32) for n in range(100_000)}, path)
-    sql = f"SELECT max(tensor_max(tensor)) FROM hurray_tensors({bench.convert_file(path.name, 'm.hry')})"
+    converted = bench.convert_file(path.name, "m.hry")
+    sql = f"SELECT max(tensor_max(tensor)) FROM hurray_tensors({converted})"
     yield "100,000 tensors", sql, "NumPy", lambda: max(t.max() for t in load_file(path).values())
 
 
@@ -145,8 +146,8 @@ def main() -> None:
             np.testing.assert_allclose(answer, peer(), rtol=1e-5, err_msg=name)
             times.append((time.perf_counter() - start) * 1e3)
         theirs = statistics.median(times)
-        row = f"{name} | {ours:.1f} ms | {peer_name} {theirs:.1f} ms | {theirs / ours:.1f}×"
-        print(f"| {row} |", flush=True)
+        ratio = f"{theirs / ours:.1f}\N{MULTIPLICATION SIGN}"
+        print(f"| {name} | {ours:.1f} ms | {peer_name} {theirs:.1f} ms | {ratio} |", flush=True)
     shutil.rmtree(folder)
 
 

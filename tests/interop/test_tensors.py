@@ -17,6 +17,7 @@ from helpers import (
     convert,
     error_of,
     json_rows,
+    query,
     round_trip,
     sample,
     sql,
@@ -144,7 +145,7 @@ def test_damaged_kv_section_is_an_error_on_opening():
 def test_sums_across_long_lines(dtype, axis):
     array = sample(dtype, 4, 3, 5, 9)
     write(v=tensors(array))
-    result = query(f"SELECT tensor_sum(v, {axis}) s, tensor_mean(v, {axis}) m FROM 't.hry'")
+    result = query(f"SELECT tensor_sum(v, {axis}) s, tensor_mean(v, {axis}) m FROM 'out.hry'")
     for name, reduce in [("s", np.sum), ("m", np.mean)]:
         found = result[name].combine_chunks().to_numpy_ndarray()
         np.testing.assert_allclose(found, reduce(array.astype(float), axis + 1), rtol=1e-12)
@@ -160,7 +161,9 @@ def test_large_fortran_array_is_read_in_windows():
 def test_category_order_survives_several_row_groups():
     # The first row group of the export uses only the last category.
     keys = pa.array(np.repeat([1, 0], [1_200_000, 10]), pa.int8())
-    write(c=pa.DictionaryArray.from_arrays(keys, ["low", "high"], ordered=True))
+    column = pa.DictionaryArray.from_arrays(keys, ["low", "high"], ordered=True)
+    pq.write_table(pa.table({"c": column}), "in.parquet")
+    convert("in.parquet", "t.hry")
     convert("t.hry", "back.parquet")
     assert pq.ParquetFile("back.parquet").num_row_groups > 1
     back = pq.read_table("back.parquet")["c"].combine_chunks()
