@@ -69,6 +69,9 @@ pub enum Error {
     /// The Hurray format was violated, or a value does not fit its type.
     #[error(transparent)]
     Format(hry_core::Error),
+    /// An object store refused, or could not be reached.
+    #[error("{0}")]
+    Store(String),
     /// The operating system refused.
     #[error(transparent)]
     Io(std::io::Error),
@@ -190,12 +193,35 @@ impl From<DataFusionError> for Error {
 impl From<object_store::Error> for Error {
     fn from(error: object_store::Error) -> Self {
         match error {
-            object_store::Error::NotFound { .. } => Self::NotFound,
+            object_store::Error::NotFound { .. } if !error.to_string().contains("NoSuchBucket") => {
+                Self::NotFound
+            }
             object_store::Error::AlreadyExists { .. } => Self::AlreadyExists,
             object_store::Error::Precondition { .. } => changed(),
-            other => Self::External(other.into()),
+            other => Self::Store(describe(&other)),
         }
     }
+}
+
+/// The causes of a store's failure. Of a reply's body only the code and message are kept: AWS
+/// echoes the request there, with its session token.
+fn describe(error: &object_store::Error) -> String {
+    let mut text = error.to_string();
+    for cause in
+        std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source())
+            .map(ToString::to_string)
+    {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    let Some((request, body)) = text.split_once('<') else { return text };
+    let element = |name| Some(body.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
+    [Some(request.trim_end_matches([' ', ':'])), element("Code"), element("Message")]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(": ")
 }
 
 impl From<serde_json::Error> for Error {

@@ -4,13 +4,18 @@
 //! - To query, add [`sql::register`] to a DataFusion context, or start from [`sql::session`].
 //! - To convert, check or describe files, see [`convert`].
 //! - To turn one tensor into an Arrow array and back, see [`mapping`].
+//! - To keep tensors by observation id, see [`observations`].
 //! - The format itself is in [`core`].
 
+#[cfg(feature = "cluster")]
+pub mod cluster;
 pub mod convert;
 mod error;
 mod formats;
 pub mod mapping;
+pub mod observations;
 mod pipeline;
+mod process;
 mod progress;
 pub mod sql;
 mod store;

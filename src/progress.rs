@@ -34,6 +34,14 @@ impl Progress {
         self.check()
     }
 
+    /// Resolves soon after the work is cancelled.
+    pub(crate) async fn cancelled(&self) -> Error {
+        while self.check().is_ok() {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+        Error::Cancelled
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         if self.0.cancelled.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
     }

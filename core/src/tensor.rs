@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use crate::Result;
 use crate::composite::{check_depth, check_members};
 use crate::descriptor::TensorDescriptor;
@@ -8,35 +10,35 @@ use crate::error::{ensure, invalid};
 /// `B` is whatever holds the bytes: a slice, a vector, or a shared buffer.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor<B> {
-    descriptor: TensorDescriptor,
+    descriptor: Arc<TensorDescriptor>,
     buffers: Vec<B>,
     members: Vec<Tensor<B>>,
 }
 
 impl<B: std::ops::Deref<Target = [u8]>> Tensor<B> {
     /// A tensor with one buffer for each entry of the buffer table, of the size given there.
-    pub fn new(descriptor: TensorDescriptor, buffers: Vec<B>) -> Result<Self> {
-        Self::assemble(descriptor, buffers, Vec::new())
+    pub fn new(descriptor: impl Into<Arc<TensorDescriptor>>, buffers: Vec<B>) -> Result<Self> {
+        Self::assemble(descriptor.into(), buffers, Vec::new())
     }
 
     /// A composite, validated against its rule.
     pub fn composite(head: TensorDescriptor, members: Vec<Self>) -> Result<Self> {
-        Self::assemble(head, Vec::new(), members)
+        Self::assemble(head.into(), Vec::new(), members)
     }
 
     /// Takes one tensor, with its members at every depth, from nodes in write order.
-    pub fn from_nodes(
-        nodes: &mut impl Iterator<Item = Result<(TensorDescriptor, Vec<B>)>>,
+    pub fn from_nodes<D: Into<Arc<TensorDescriptor>>>(
+        nodes: &mut impl Iterator<Item = Result<(D, Vec<B>)>>,
     ) -> Result<Option<Self>> {
         Self::take_nested(nodes, 1)
     }
 
-    fn take_nested(
-        nodes: &mut impl Iterator<Item = Result<(TensorDescriptor, Vec<B>)>>,
+    fn take_nested<D: Into<Arc<TensorDescriptor>>>(
+        nodes: &mut impl Iterator<Item = Result<(D, Vec<B>)>>,
         depth: usize,
     ) -> Result<Option<Self>> {
         let Some((descriptor, buffers)) = nodes.next().transpose()? else { return Ok(None) };
-        let mut members = Vec::new();
+        let (descriptor, mut members) = (descriptor.into(), Vec::new());
         for _ in 0..descriptor.layout().member_count() {
             check_depth(depth)?;
             let member = Self::take_nested(nodes, depth + 1)?;
@@ -45,7 +47,11 @@ impl<B: std::ops::Deref<Target = [u8]>> Tensor<B> {
         Self::assemble(descriptor, buffers, members).map(Some)
     }
 
-    fn assemble(descriptor: TensorDescriptor, buffers: Vec<B>, members: Vec<Self>) -> Result<Self> {
+    fn assemble(
+        descriptor: Arc<TensorDescriptor>,
+        buffers: Vec<B>,
+        members: Vec<Self>,
+    ) -> Result<Self> {
         let declared = descriptor.buffers().iter().map(|handle| handle.byte_size());
         let given = buffers.iter().map(|buffer| buffer.len() as u64);
         ensure!(
@@ -90,7 +96,11 @@ impl<B: std::ops::Deref<Target = [u8]>> Tensor<B> {
         self.descriptor.byte_size() + self.members.iter().map(Self::stored_bytes).sum::<u64>()
     }
 
-    pub(crate) fn into_parts(self) -> (TensorDescriptor, Vec<B>, Vec<Self>) {
+    pub(crate) fn shared_descriptor(&self) -> Arc<TensorDescriptor> {
+        Arc::clone(&self.descriptor)
+    }
+
+    pub(crate) fn into_parts(self) -> (Arc<TensorDescriptor>, Vec<B>, Vec<Self>) {
         (self.descriptor, self.buffers, self.members)
     }
 }

@@ -38,6 +38,29 @@ pub enum Command {
         /// The files to check
         path: String,
     },
+    /// Run the scheduler of a cluster
+    #[cfg(feature = "cluster")]
+    Scheduler {
+        /// Where to listen. Anyone who can connect can read and write what the executors can
+        #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50050")]
+        bind: String,
+        /// The name by which executors reach this machine, if not the one that is bound
+        #[arg(long, value_name = "HOST")]
+        advertise: Option<String>,
+    },
+    /// Run an executor of a cluster
+    #[cfg(feature = "cluster")]
+    Executor {
+        /// The scheduler to work for
+        #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50050")]
+        scheduler: String,
+        /// The address to listen on, at free ports
+        #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+        bind: std::net::IpAddr,
+        /// The name by which other nodes and clients reach this machine, if not the one that is bound
+        #[arg(long, value_name = "HOST")]
+        advertise: Option<String>,
+    },
     /// Print a completion script
     Completions {
         /// The shell to complete for
@@ -100,6 +123,10 @@ pub struct Sql {
     /// Make sorts, joins and aggregates spill to disk beyond this much memory
     #[arg(long, value_name = "SIZE")]
     pub memory_limit: Option<ByteSize>,
+    /// Run on the cluster that has this scheduler
+    #[cfg(feature = "cluster")]
+    #[arg(long, value_name = "HOST:PORT", conflicts_with = "memory_limit")]
+    pub cluster: Option<String>,
     /// Print each statement's time to standard error
     #[arg(long)]
     pub timing: bool,

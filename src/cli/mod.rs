@@ -1,9 +1,12 @@
 //! The command line: arguments in, the library's results out.
 
 mod args;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod files;
 mod output;
 mod shell;
+mod signals;
 mod sql;
 
 use std::io::{ErrorKind, Write};
@@ -12,6 +15,7 @@ use std::process::ExitCode;
 use args::{Arguments, Command};
 use clap::{CommandFactory, Parser};
 use hry::Error;
+use signals::interrupted;
 
 /// What a shell reports for a process that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
@@ -23,11 +27,18 @@ pub fn main() -> ExitCode {
             eprintln!("hry: {panic}");
         }
     }));
+    signals::explain_bus_errors();
     let outcome = match Arguments::parse().command {
         Command::Convert(arguments) => files::convert(&arguments),
         Command::Sql(arguments) => sql::run(&arguments),
         Command::Inspect { path } => files::inspect(&path),
         Command::Verify { path } => files::verify(&path),
+        #[cfg(feature = "cluster")]
+        Command::Scheduler { bind, advertise } => cluster::scheduler(&bind, advertise.as_deref()),
+        #[cfg(feature = "cluster")]
+        Command::Executor { scheduler, bind, advertise } => {
+            cluster::executor(&scheduler, bind, advertise.as_deref())
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "hry", &mut script);
@@ -56,13 +67,4 @@ fn printable(text: &str) -> String {
         if next.is_control() { out.extend(next.escape_default()) } else { out.push(next) }
     });
     out
-}
-
-/// Resolves at Ctrl-C or a request to terminate.
-async fn interrupted() -> std::io::Result<()> {
-    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
-    tokio::select! {
-        outcome = tokio::signal::ctrl_c() => outcome,
-        _ = terminate.recv() => Ok(()),
-    }
 }

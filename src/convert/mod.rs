@@ -12,11 +12,14 @@ mod inspect;
 
 use std::sync::Arc;
 
+use arrow::array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
 use arrow::datatypes::Schema;
+use arrow::error::ArrowError;
 pub use inspect::{Inspection, Verified, inspect, verify};
 
 use crate::error::{Context, ensure};
 use crate::formats::{Content, OpenFiles};
+use crate::mapping::import::{logical_array, logical_schema};
 use crate::mapping::sections;
 use crate::sql::scan::Scan;
 use crate::sql::write::{Checkpoint, Destination, is_checkpoint, read_checkpoint_rows};
@@ -76,6 +79,36 @@ pub fn convert(source: &str, destination: &str, options: &ConvertOptions) -> Res
     } else {
         convert_table(source, &files, &destination, &options.progress)
     }
+}
+
+/// Writes batches as a table, as [`convert`] would.
+pub fn write(
+    batches: impl RecordBatchReader,
+    destination: &str,
+    options: &ConvertOptions,
+) -> Result<Report> {
+    let destination = Destination::new(
+        options.storage.locate(destination)?,
+        options.write.clone(),
+        Format::Hurray,
+    )?;
+    let given = batches.schema();
+    let schema = Arc::new(logical_schema(&given)?);
+    let logical = |batch: Result<RecordBatch, ArrowError>| {
+        let batch = batch?;
+        let columns = given
+            .fields()
+            .iter()
+            .zip(batch.columns())
+            .map(|(field, array)| logical_array(field, Arc::clone(array)));
+        let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(
+            Arc::clone(&schema),
+            columns.collect::<Result<_>>()?,
+            &rows,
+        )?)
+    };
+    destination.write_table(&schema, batches.map(logical), &[], &options.progress)
 }
 
 /// Scalars can be queried as one row, but are no table, and neither is a file without tensors.

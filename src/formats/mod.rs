@@ -16,8 +16,8 @@ use arrow::datatypes::SchemaRef;
 
 use crate::error::{Context, invalid};
 use crate::pipeline::{cores, map_in_order, without_panic};
-use crate::store::{Location, Object, REMOTE_OPENS, ReadOptions, Source};
-use crate::table::{Ends, TensorFile, ZoneStats};
+use crate::store::{Ends, Location, Object, REMOTE_OPENS, ReadOptions, Source};
+use crate::table::{TensorFile, ZoneStats};
 use crate::{Error, Result, Storage};
 
 /// A file format.
@@ -188,6 +188,11 @@ impl OpenFile {
     }
 }
 
+/// How many files like `first` to open at once.
+pub(crate) fn opening_threads(first: Option<&Arc<Object>>) -> usize {
+    if first.is_some_and(|object| object.location.is_remote()) { REMOTE_OPENS } else { cores() }
+}
+
 /// The files that a path names, in natural order.
 #[derive(Debug)]
 pub(crate) struct OpenFiles {
@@ -200,7 +205,7 @@ impl OpenFiles {
     /// Opens the files of one format: the first of `preferred` that is there, or else the only one.
     pub fn open(storage: &Storage, path: &str, preferred: &[Format]) -> Result<Self> {
         let listing = storage.list(path)?;
-        let threads = if listing.files[0].1.location.is_remote() { REMOTE_OPENS } else { cores() };
+        let threads = opening_threads(listing.files.first().map(|file| &file.1));
         let (mut files, mut is_file) = (listing.files, listing.is_file);
         if is_file && path.ends_with(safetensors::INDEX_SUFFIX) {
             (files, is_file) = (safetensors::shards(&files[0].1).in_file(path)?, false);
@@ -233,7 +238,17 @@ impl OpenFiles {
             check().in_file(path)?;
             files = found.into_iter().map(|(file, _)| file).collect();
         }
-        let storage = storage.clone();
+        Self::of_objects(storage, files, is_file)
+    }
+
+    /// Opens files that were listed before.
+    pub fn of_objects(
+        storage: &Storage,
+        files: Vec<(String, Arc<Object>)>,
+        is_file: bool,
+    ) -> Result<Self> {
+        let (storage, threads) =
+            (storage.clone(), opening_threads(files.first().map(|file| &file.1)));
         let files = map_in_order(files, threads, move |(relative, object)| {
             let file = storage
                 .cached(object, || without_panic(|| OpenFile::open(object)))

@@ -51,6 +51,18 @@ pub(crate) fn copy_runs(
     Ok(make_array(copy.freeze()))
 }
 
+/// The rows at `places`, each of which is an array's position and a row of it.
+pub(crate) fn gather_rows(arrays: &[&dyn Array], places: &[(usize, usize)]) -> Result<ArrayRef> {
+    if !matches!(arrays[0].data_type(), DataType::FixedSizeList(..)) {
+        return Ok(arrow::compute::interleave(arrays, places)?);
+    }
+    // `interleave` would go element by element.
+    let data: Vec<_> = arrays.iter().map(|array| array.to_data()).collect();
+    let mut copy = arrow::array::MutableArrayData::new(data.iter().collect(), false, places.len());
+    places.iter().try_for_each(|&(array, row)| copy.try_extend(array, row, row + 1))?;
+    Ok(make_array(copy.freeze()))
+}
+
 /// The bytes of a fixed-width array's values, without a copy.
 pub(crate) fn value_bytes(array: &dyn Array, width: usize) -> Buffer {
     let data = array.to_data();
@@ -67,7 +79,7 @@ pub(crate) struct Numbers {
 impl Numbers {
     /// `bytes` is copied if it is not aligned.
     pub fn new(value_type: ValueType, bytes: Buffer) -> Self {
-        let aligned = Values::new(value_type, &bytes).is_some();
+        let aligned = bytes.as_ptr().addr().is_multiple_of(value_type.width());
         Self {
             value_type,
             bytes: if aligned { bytes } else { Buffer::from_slice_ref(bytes.as_slice()) },

@@ -10,9 +10,12 @@ use arrow::array::{
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, Fields, Int64Type, Schema, SchemaRef};
 use hry_core::descriptor::{Statistic, Statistics, TensorDescriptor};
+use hry_core::values::value_form;
 
-use super::scan::{Dataset, Fragment, OpenFragment, Rows, Visit};
+use super::functions::Slice;
+use super::scan::{Dataset, Fragment, OpenFragment, Rows, View, Visit};
 use crate::Result;
+use crate::error::Context;
 use crate::formats::OpenFiles;
 use crate::mapping::sections;
 use crate::mapping::stored::{self, Named};
@@ -63,6 +66,10 @@ pub(crate) static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     Arc::new(Schema::new(fields.chain([stored::field("tensor")]).collect::<Fields>()))
 });
 
+fn needs_descriptor(column: usize) -> bool {
+    !matches!(SCHEMA.field(column).name().as_str(), "file" | "name" | "member_of" | "member_names")
+}
+
 /// With `roots_only`, the members of a composite appear only within its `tensor`.
 pub(crate) fn dataset(name: &str, files: Vec<Arc<TensorFile>>, roots_only: bool) -> Dataset {
     let fragment = |file: Arc<TensorFile>| {
@@ -71,6 +78,7 @@ pub(crate) fn dataset(name: &str, files: Vec<Arc<TensorFile>>, roots_only: bool)
     };
     Dataset {
         name: name.to_owned(),
+        view: View::Catalog,
         schema: Arc::clone(&SCHEMA),
         fragments: files.into_iter().map(fragment).collect(),
     }
@@ -114,7 +122,12 @@ impl Fragment for CatalogFragment {
     }
 
     fn row_bytes(&self, column: usize) -> usize {
-        if column == TENSOR { self.file.object.size as usize / self.file.len().max(1) } else { 32 }
+        match column {
+            TENSOR => self.file.object.size as usize / self.file.len().max(1),
+            // A descriptor that must be fetched counts as wide, so that filters on names go first.
+            _ if needs_descriptor(column) && !self.file.has_own_manifest() => 512,
+            _ => 32,
+        }
     }
 
     /// Tensors differ in size by far too much for a count of rows to balance the parts.
@@ -213,12 +226,33 @@ fn statistics(descriptors: &[&TensorDescriptor]) -> ArrayRef {
 }
 
 impl Rows for OpenCatalog {
+    fn read_slice(
+        &self,
+        column: usize,
+        rows: &Selection,
+        slice: &Slice,
+    ) -> Result<Option<ArrayRef>> {
+        if column != TENSOR || self.reader.source.is_mapped() {
+            return Ok(None);
+        }
+        let sliced = |row: u64| {
+            let tensor = self.tensors[row as usize];
+            let name = self.reader.file.name(tensor);
+            let shape = value_form(self.reader.descriptor(tensor)?).in_tensor(name)?.1;
+            let shape: Vec<_> = shape.into_iter().map(|size| size as usize).collect();
+            let read = |span| Ok((self.reader.values(tensor, &[span])?.into_array(None)?, None));
+            let row = slice.of_span(&shape, 1, read).in_tensor(name)?;
+            self.reader.release(tensor);
+            Named::of_row(name, &row)
+        };
+        stored::to_array(&rows.rows().map(sliced).collect::<Result<Vec<_>>>()?).map(Some)
+    }
+
     fn read(&self, column: usize, rows: &Selection) -> Result<ArrayRef> {
         let (file, name) = (&self.reader.file, SCHEMA.field(column).name().as_str());
         let tensors: Vec<_> = rows.rows().map(|row| self.tensors[row as usize]).collect();
-        let needs_descriptors = !matches!(name, "file" | "name" | "member_of" | "member_names");
-        let placed =
-            file.describe(&self.reader.source, if needs_descriptors { &tensors } else { &[] })?;
+        let placed = file
+            .describe(&self.reader.source, if needs_descriptor(column) { &tensors } else { &[] })?;
         let descriptors: Vec<_> = placed.iter().map(|placed| &placed.descriptor).collect();
         let (each, described) = (tensors.iter().copied(), descriptors.iter());
         let count = |of: fn(&TensorDescriptor) -> Option<u64>| {

@@ -1,7 +1,7 @@
 //! The settings that `SET hurray.…` changes.
 
 use datafusion::common::extensions_options;
-use datafusion::config::ConfigExtension;
+use datafusion::config::{ConfigExtension, ConfigOptions};
 
 extensions_options! {
     /// How Hurray files are read and written in a session.
@@ -10,10 +10,20 @@ extensions_options! {
         pub verify_checksums: bool, default = false
         /// Map local files instead of reading them.
         pub map_files: bool, default = true
+        /// Prune by zone maps, answer from manifests, and compute inside scans.
+        pub pushdown: bool, default = true
+        /// Fetch wide columns only for the winners of a top-k.
+        pub late_fetch: bool, default = true
         /// The size that batches of wide rows are kept under, anywhere in a plan.
         pub batch_bytes: usize, default = 16 << 20
         /// Where writes keep what does not fit in memory. By default, beside a local destination.
         pub temp_dir: Option<String>, default = None
+    }
+}
+
+impl HurrayOptions {
+    pub(crate) fn of(config: &ConfigOptions) -> Self {
+        config.extensions.get::<Self>().cloned().unwrap_or_default()
     }
 }
 

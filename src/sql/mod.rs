@@ -11,21 +11,26 @@
 pub(crate) mod catalog;
 mod config;
 pub(crate) mod dataset;
-mod functions;
+pub(crate) mod functions;
 mod provider;
-mod rules;
+pub(crate) mod rules;
 pub(crate) mod scan;
+mod statement;
+mod table;
 pub(crate) mod write;
 
 use std::sync::Arc;
 
 pub use config::HurrayOptions;
-use datafusion::catalog::DynamicFileCatalog;
+use datafusion::catalog::{DynamicFileCatalog, TableProviderFactory};
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
+pub use functions::{scalar_functions, tensor_avg};
 use provider::{Factory, TABLE_FUNCTIONS, ViewFunction};
+pub use statement::{parse, plan};
+pub use table::{Batches, Table};
 
 use crate::{Format, Storage};
 
@@ -65,11 +70,23 @@ pub fn session_with(runtime: Arc<RuntimeEnv>, storage: &Storage) -> SessionConte
         settings.execution.sort_spill_reservation_bytes =
             settings.execution.sort_spill_reservation_bytes.min(share / 16);
     }
-    let context =
-        SessionContext::new_with_config_rt(config.with_option_extension(options), runtime);
+    configured_session(config.with_option_extension(options), runtime, storage)
+}
+
+pub(crate) fn configured_session(
+    config: SessionConfig,
+    runtime: Arc<RuntimeEnv>,
+    storage: &Storage,
+) -> SessionContext {
+    let context = SessionContext::new_with_config_rt(config, runtime);
     install(&context, storage, &[Format::Hurray, Format::Parquet, Format::Arrow]);
     // What we decline, such as CSV, is left to DataFusion.
     context.enable_url_table()
+}
+
+/// What `CREATE EXTERNAL TABLE … STORED AS HURRAY` calls, for engines that take it on its own.
+pub fn table_factory(storage: &Storage) -> Arc<dyn TableProviderFactory> {
+    Arc::new(Factory(storage.clone()))
 }
 
 fn install(context: &SessionContext, storage: &Storage, formats: &[Format]) {
@@ -101,15 +118,18 @@ fn install(context: &SessionContext, storage: &Storage, formats: &[Format]) {
     for name in write::FileType::all() {
         state.register_file_format(Arc::new(name), true).ok();
     }
-    functions::scalar_functions().for_each(|function| drop(state.register_udf(function.into())));
-    state.register_udaf(functions::average().into()).ok();
+    scalar_functions().for_each(|function| drop(state.register_udf(function.into())));
+    state.register_udaf(tensor_avg().into()).ok();
 }
 
 /// Runs blocking work off the runtime's own threads.
-async fn blocking<T: Send + 'static>(
+pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> crate::Result<T> + Send + 'static,
 ) -> datafusion::common::Result<T> {
-    Ok(tokio::task::spawn_blocking(work)
+    // Behind DataFusion's C interface, the runtime that polls is another library's.
+    let Ok(runtime) = tokio::runtime::Handle::try_current() else { return Ok(work()?) };
+    Ok(runtime
+        .spawn_blocking(work)
         .await
         .map_err(|error| crate::Error::External(error.into()))??)
 }

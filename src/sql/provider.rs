@@ -15,17 +15,18 @@ use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{
     CreateExternalTable, Expr, LogicalPlan, TableProviderFilterPushDown, TableType,
 };
+use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::scan::{Dataset, Scan, ScanExec};
 use super::write::{Destination, TableSink, WriteOptions};
-use super::{blocking, catalog, dataset};
+use super::{HurrayOptions, blocking, catalog, dataset};
 use crate::formats::OpenFiles;
 use crate::store::{Object, WriteMode};
 use crate::{Error, Format, Storage};
 
 /// What tables prefer in a directory that holds several formats.
-const PREFERRED: [Format; 1] = [Format::Hurray];
+pub(super) const PREFERRED: [Format; 1] = [Format::Hurray];
 
 #[derive(Debug)]
 pub(super) struct HurrayTable {
@@ -62,6 +63,10 @@ pub(super) fn sources(plan: &LogicalPlan) -> Result<Vec<Arc<Object>>> {
 impl HurrayTable {
     fn of(dataset: Dataset, origin: Option<Origin>) -> Arc<dyn TableProvider> {
         Arc::new(Self { dataset: dataset.into(), origin })
+    }
+
+    pub fn read_only(dataset: &Arc<Dataset>) -> Arc<dyn TableProvider> {
+        Arc::new(Self { dataset: Arc::clone(dataset), origin: None })
     }
 
     fn open(
@@ -141,12 +146,15 @@ impl TableProvider for HurrayTable {
             dataset = blocking(list).await?.into();
         }
         let schema = DFSchema::try_from(self.schema())?;
-        let filters = filters
-            .iter()
-            .map(|filter| state.create_physical_expr(unnormalize_col(filter.clone()), &schema));
+        // Behind DataFusion's C interface, the session's own expressions could not be pruned by.
+        let (props, planning) = (state.execution_props(), Default::default());
+        let filters = filters.iter().map(|filter| {
+            create_physical_expr(&unnormalize_col(filter.clone()), &schema, props, &planning)
+        });
         Ok(ScanExec::plan(Scan {
             filters: filters.collect::<Result<_>>()?,
             limit,
+            pushdown: HurrayOptions::of(state.config_options()).pushdown,
             ..Scan::new(dataset, projection.map(|columns| &columns[..]))?
         }))
     }

@@ -1,23 +1,29 @@
 //! Parsed footers, kept by file version within a size bound.
 
-use std::any::{Any, TypeId};
+use std::any::Any;
 use std::sync::Arc;
 
 use lru::LruCache;
 
-use super::{Object, Storage, location};
+use super::object::Version;
+use super::{Location, Object, Storage};
 use crate::Result;
 
 const CACHE_BYTES: usize = 128 << 20;
 
 impl Storage {
+    /// Whether some version of the file is in the cache.
+    pub(super) fn has_cached(&self, location: &Location) -> bool {
+        self.cache.lock().entries.contains(location.as_str())
+    }
+
     /// What `parse` makes of this version of `object`. It gives the value and its size in memory.
     pub(crate) fn cached<T: Any + Send + Sync>(
         &self,
         object: &Object,
         parse: impl FnOnce() -> Result<(T, usize)>,
     ) -> Result<Arc<T>> {
-        let key = (object.location.to_string(), TypeId::of::<T>());
+        let key = object.location.to_string();
         let hit = self
             .cache
             .lock()
@@ -42,13 +48,13 @@ impl Storage {
 
 #[derive(Clone)]
 struct CacheEntry {
-    version: location::Version,
+    version: Version,
     bytes: usize,
     value: Arc<dyn Any + Send + Sync>,
 }
 
 pub(super) struct Cache {
-    entries: LruCache<(String, TypeId), CacheEntry>,
+    entries: LruCache<String, CacheEntry>,
     bytes: usize,
 }
 
@@ -59,7 +65,7 @@ impl Default for Cache {
 }
 
 impl Cache {
-    fn insert(&mut self, key: (String, TypeId), entry: CacheEntry) {
+    fn insert(&mut self, key: String, entry: CacheEntry) {
         self.bytes += entry.bytes;
         self.bytes -= self.entries.put(key, entry).map_or(0, |old| old.bytes);
         while self.bytes > CACHE_BYTES

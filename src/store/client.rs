@@ -1,6 +1,7 @@
 //! Building object store clients, with credentials from where each cloud's users keep them.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -43,7 +44,7 @@ pub(super) fn build(
         }};
     }
     Ok(match base.scheme() {
-        "s3" | "s3a" => Arc::new(complete_s3(configured!(AmazonS3Builder::from_env()))?.build()?),
+        "s3" | "s3a" => Arc::new(complete_s3(configured!(s3_from_env(options)))?.build()?),
         "gs" => Arc::new(configured!(GoogleCloudStorageBuilder::from_env()).build()?),
         "az" | "abfs" | "abfss" => {
             Arc::new(configured!(MicrosoftAzureBuilder::from_env()).build()?)
@@ -59,15 +60,34 @@ pub(super) fn build(
     })
 }
 
+/// The environment's settings. Its credentials do not mix with those that options give.
+fn s3_from_env(options: &BTreeMap<String, String>) -> AmazonS3Builder {
+    let is_credential =
+        |key: &Key| matches!(key, Key::AccessKeyId | Key::SecretAccessKey | Key::Token);
+    let is_endpoint = |key: &Key| matches!(key, Key::Endpoint | Key::S3Endpoint);
+    let given: Vec<Key> = options.keys().filter_map(|key| key.parse().ok()).collect();
+    let setting = |(name, value): (OsString, OsString)| {
+        let key =
+            name.to_str().filter(|name| name.starts_with("AWS_"))?.to_lowercase().parse().ok()?;
+        let replaced = (is_credential(&key) && given.iter().any(is_credential))
+            || (is_endpoint(&key) && given.iter().any(is_endpoint));
+        Some((key, value.into_string().ok().filter(|value| !replaced && !value.is_empty())?))
+    };
+    std::env::vars_os()
+        .filter_map(setting)
+        .fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value))
+}
+
 /// Adds what `object_store` does not look for: profiles, SSO, roles and their endpoint and region.
 fn complete_s3(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
     let region = builder.get_config_value(&Key::Region);
-    let anonymous =
-        builder.get_config_value(&Key::SkipSignature).is_some_and(|value| value == "true");
+    let anonymous = builder
+        .get_config_value(&Key::SkipSignature)
+        .is_some_and(|value| matches!(&*value.to_lowercase(), "true" | "1" | "yes" | "y" | "on"));
     let needs_credentials = !anonymous && builder.get_config_value(&Key::AccessKeyId).is_none();
     let mut endpoint =
         builder.get_config_value(&Key::S3Endpoint).or(builder.get_config_value(&Key::Endpoint));
-    if needs_credentials {
+    if needs_credentials || region.is_none() || endpoint.is_none() {
         // The default region chain would ask the instance metadata service.
         let region = RegionProviderChain::first_try(region.map(aws_config::Region::new))
             .or_else(ProfileFileRegionProvider::new())
@@ -76,11 +96,13 @@ fn complete_s3(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
             aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring));
         let loader = aws_config::from_env().http_client(http.build_https()).region(region);
         let config = block_on(async { Ok(loader.load().await) })?;
-        let source = config
-            .credentials_provider()
-            .ok_or_else(|| invalid!("no AWS credentials were found"))?;
-        builder =
-            builder.with_credentials(Arc::new(AwsChain { source, current: Default::default() }));
+        if needs_credentials {
+            let source = config
+                .credentials_provider()
+                .ok_or_else(|| invalid!("no AWS credentials were found"))?;
+            builder = builder
+                .with_credentials(Arc::new(AwsChain { source, current: Default::default() }));
+        }
         if let Some(region) = config.region() {
             builder = builder.with_region(region.as_ref());
         }

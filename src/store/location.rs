@@ -1,20 +1,17 @@
 //! Paths and URLs, and the few things that are done to what they name.
 
 use std::fmt;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use bytes::Bytes;
-use futures::TryStreamExt;
+use object_store::ObjectStoreExt;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStoreExt};
 use url::Url;
 
-use super::Storage;
 use super::remote::{Remote, block_on};
+use super::{Object, Storage};
 use crate::error::{Context, ensure, invalid};
 use crate::{Error, Result};
 
@@ -33,85 +30,30 @@ pub(super) enum Place {
 /// A file or directory, which need not exist. It displays as the user wrote it.
 #[derive(Clone, Debug)]
 pub(crate) struct Location {
-    name: String,
+    pub(super) name: String,
     pub(super) place: Place,
 }
 
-/// What tells one version of a file from another.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Version {
-    Local { file: (u64, u64), size: u64, times: [i64; 4] },
-    Remote { e_tag: Option<String>, size: u64, modified: i64 },
-}
-
-impl Version {
-    pub fn local(of: &Metadata) -> Self {
-        let times = [of.mtime(), of.mtime_nsec(), of.ctime(), of.ctime_nsec()];
-        Self::Local { file: (of.dev(), of.ino()), size: of.len(), times }
-    }
-
-    /// Whether `file` holds this version's bytes. Being renamed or unlinked does not change them.
-    pub fn describes(&self, file: &File) -> Result<bool> {
-        Ok(match (self, Self::local(&file.metadata()?)) {
-            (
-                Self::Local { file, size, times },
-                Self::Local { file: now, size: length, times: at },
-            ) => (*file, *size, &times[..2]) == (now, length, &at[..2]),
-            _ => false,
-        })
-    }
-}
-
-/// One version of a file that exists.
-#[derive(Debug)]
-pub(crate) struct Object {
-    pub location: Location,
-    pub size: u64,
-    pub(super) version: Version,
-    /// Mapping a large file again for each query would fault in its pages again.
-    pub(super) mapping: OnceLock<Bytes>,
-}
-
-impl Object {
-    fn local(location: Location, metadata: &Metadata) -> Arc<Self> {
-        Arc::new(Self {
-            location,
-            size: metadata.len(),
-            version: Version::local(metadata),
-            mapping: OnceLock::new(),
-        })
-    }
-
-    fn remote(
-        location: Location,
-        ObjectMeta { size, e_tag, last_modified, .. }: ObjectMeta,
-    ) -> Arc<Self> {
-        let modified = if e_tag.is_some() { 0 } else { last_modified.timestamp() };
-        Arc::new(Self {
-            location,
-            size,
-            version: Version::Remote { e_tag, size, modified },
-            mapping: OnceLock::new(),
-        })
-    }
-
-    /// An unlinked file that stands in for `name`.
-    pub fn temporary(name: String, file: File) -> Result<Arc<Self>> {
-        let metadata = file.metadata()?;
-        Ok(Self::local(Location { name, place: Place::Temporary(file.into()) }, &metadata))
-    }
-
-    /// Whether both are the same file, under whatever names.
-    pub fn is_same_file(&self, other: &Self) -> bool {
-        match (&self.version, &other.version) {
-            (Version::Local { file, .. }, Version::Local { file: other, .. }) => file == other,
-            _ => self.location.name == other.location.name,
-        }
-    }
+/// A location's name is shown in errors, plans and results, so it may hold no password or token.
+fn refuse_secrets(text: &str) -> Result<()> {
+    let Some((scheme, rest)) = text.split_once("://") else { return Ok(()) };
+    let authority = rest.split('/').next().unwrap_or_default();
+    // A secret key may itself hold a slash, and Azure spells a container as a user.
+    let has_password = rest.contains('@')
+        && authority
+            .split_once(':')
+            .is_some_and(|(_, after)| !authority.starts_with('[') && after.parse::<u16>().is_err());
+    let is_web = scheme.starts_with("http");
+    ensure!(
+        !has_password && !(is_web && (authority.contains('@') || rest.contains('?'))),
+        "a {scheme}:// URL cannot hold credentials or a query; give credentials in the environment or as options"
+    );
+    Ok(())
 }
 
 impl Storage {
     pub(crate) fn locate(&self, text: &str) -> Result<Location> {
+        refuse_secrets(text)?;
         let place = || {
             ensure!(!text.is_empty(), "the path is empty");
             let Some((scheme, rest)) = text.split_once("://") else {
@@ -143,6 +85,27 @@ impl Storage {
         Ok(Location { name: text.to_owned(), place: place.in_file(text)? })
     }
 
+    /// A remote name that looks like a file's is read at once, unless its footer may be cached.
+    fn find(&self, location: &Location) -> Result<Option<Arc<Object>>> {
+        let Place::Remote(remote) = &location.place else { return location.stat() };
+        if location.extension().is_none()
+            || remote.path.as_ref().is_empty()
+            || self.has_cached(location)
+        {
+            return location.stat();
+        }
+        match remote.clone().probe() {
+            Ok(Some((meta, ends))) => {
+                let object = Object::remote(location.clone(), meta);
+                *object.probed.lock() = Some(ends);
+                Ok(Some(object))
+            }
+            Ok(None) => location.stat(),
+            Err(Error::NotFound) => Ok(None),
+            Err(error) => Err(error).in_file(location),
+        }
+    }
+
     /// The file at `location`. A pipe is read to its end, once.
     pub(crate) fn file(&self, location: &Location) -> Result<Option<Arc<Object>>> {
         let is_pipe =
@@ -156,7 +119,7 @@ impl Storage {
             Place::Local(path) if is_pipe(path) => Box::new(File::open(path).in_file(location)?),
             _ => {
                 drop(pipes);
-                return location.stat();
+                return self.find(location);
             }
         };
         let mut copy = tempfile::tempfile()?;
@@ -297,12 +260,9 @@ impl Location {
                     }
                 }
             }
-            Place::Remote(Remote { store, path }) => {
-                let prefix = path.as_ref().len();
-                let listed: Vec<_> =
-                    block_on(async move { Ok(store.list(Some(&path)).try_collect().await?) })
-                        .in_file(self)?;
-                for meta in listed {
+            Place::Remote(remote) => {
+                let prefix = remote.path.as_ref().len();
+                for meta in remote.list().in_file(self)? {
                     let relative =
                         meta.location.as_ref()[prefix..].trim_start_matches('/').to_owned();
                     if !relative.is_empty()

@@ -5,9 +5,13 @@
 
 mod cache;
 mod client;
+mod ends;
 mod listing;
 mod location;
+mod object;
 mod pending;
+#[cfg(feature = "cluster")]
+pub(crate) mod portable;
 mod ranges;
 mod remote;
 mod source;
@@ -19,7 +23,9 @@ use std::fmt;
 use std::io::{self, SeekFrom};
 use std::sync::Arc;
 
-pub(crate) use location::{Location, Object};
+pub(crate) use ends::Ends;
+pub(crate) use location::Location;
+pub(crate) use object::Object;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
 pub(crate) use pending::{DirectoryWrite, WriteMode};

@@ -3,6 +3,9 @@
 //! A write first creates `_hry_pending/<id>`, then its parts, whose names carry the id. Deleting
 //! the marker commits. Readers skip the parts of a pending insert, and refuse a directory in which
 //! any other write is pending.
+//!
+//! Other processes may add parts as guests, each attempt under a label of its own. The commit keeps
+//! only the parts of the labels that were accepted, so an attempt that was repeated counts once.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::Write;
@@ -90,17 +93,32 @@ pub(super) fn committed(root: &Location, list: impl Fn() -> Result<Files>) -> Re
 }
 
 /// What a write does about data that is already in its directory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum WriteMode {
     Create,
     Overwrite,
     Insert,
+    /// Add parts to the write `id` of another process.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code, reason = "only executors are guests"))]
+    Guest {
+        id: String,
+        label: String,
+    },
+}
+
+enum Role {
+    Alone,
+    /// The labels of the guests whose parts stay.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code, reason = "only executors are guests"))]
+    Host(HashSet<String>),
+    Guest(String),
 }
 
 /// A write to a directory. Dropping it before the commit removes what it wrote.
 pub(crate) struct DirectoryWrite {
     root: Location,
     id: String,
+    role: Role,
     marker: Location,
     /// Files and markers that the commit removes, in this order.
     obsolete: Vec<Location>,
@@ -113,17 +131,21 @@ impl DirectoryWrite {
     /// Starts a write. `is_data` tells files of the format being written from others.
     pub fn begin(
         root: Location,
-        mode: WriteMode,
+        mode: &WriteMode,
         sources: &[Arc<Object>],
         is_data: impl Fn(&Arc<Object>) -> bool,
     ) -> Result<Self> {
+        if let WriteMode::Guest { id, label } = mode {
+            let write = Self::new(root, id.clone(), Role::Guest(label.clone()), Vec::new())?;
+            return write.check_wanted().map(|()| write);
+        }
         ensure!(
             root.stat()?.is_none(),
             "it is a file, but a directory of parts is to be written there"
         );
         let pending = pending_ids(&root)?;
         let mut obsolete = Vec::new();
-        if mode == WriteMode::Insert {
+        if *mode == WriteMode::Insert {
             ensure!(
                 pending.iter().all(|id| is_insert(id)),
                 "a write to it is unfinished; wait for it, or run it again"
@@ -135,7 +157,7 @@ impl DirectoryWrite {
                 if !abandoned && !is_data(&object) {
                     continue;
                 }
-                if !abandoned && mode == WriteMode::Create {
+                if !abandoned && *mode == WriteMode::Create {
                     return Err(Error::AlreadyExists);
                 }
                 let is_source = sources.iter().any(|source| source.is_same_file(&object));
@@ -148,22 +170,12 @@ impl DirectoryWrite {
             staged::remove_abandoned(&root, usize::MAX);
         }
         let micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
-        let kind = if mode == WriteMode::Insert { INSERT } else { 'c' };
+        let kind = if *mode == WriteMode::Insert { INSERT } else { 'c' };
         let id = format!("{micros:016}-{kind}{:012x}", uuid::Uuid::new_v4().as_u128() % (1 << 48));
-        let marker = root.join(&format!("{MARKERS}/{id}"))?;
-        let created_root = !root.is_directory();
-        let write = Self {
-            root,
-            id,
-            marker,
-            obsolete,
-            parts: Vec::new(),
-            created_root,
-            past_return: false,
-        };
+        let write = Self::new(root, id, Role::Alone, obsolete)?;
         let marker = StagedFile::create(
             write.marker.clone(),
-            false,
+            true,
             &write.root.scratch_directory(),
             Progress::default(),
         )?;
@@ -172,10 +184,42 @@ impl DirectoryWrite {
         Ok(write)
     }
 
+    fn new(root: Location, id: String, role: Role, obsolete: Vec<Location>) -> Result<Self> {
+        let (marker, created_root) = (root.join(&format!("{MARKERS}/{id}"))?, !root.is_directory());
+        Ok(Self {
+            root,
+            id,
+            role,
+            marker,
+            obsolete,
+            parts: Vec::new(),
+            created_root,
+            past_return: false,
+        })
+    }
+
+    /// Keeps the parts of the guests with `labels`, and gives the id by which guests join.
+    #[cfg(feature = "cluster")]
+    pub fn host(&mut self, labels: HashSet<String>) -> &str {
+        self.role = Role::Host(labels);
+        &self.id
+    }
+
+    /// Fails if this is a guest whose host has finished or given up.
+    pub fn check_wanted(&self) -> Result<()> {
+        ensure!(
+            !matches!(self.role, Role::Guest(_)) || self.marker.stat()?.is_some(),
+            "this node finds no pending write there; every node must reach the same storage"
+        );
+        Ok(())
+    }
+
     /// Where the next part goes. `partition` is empty or ends with a slash.
     pub fn next_part(&mut self, partition: &str, extension: &str) -> Result<Location> {
+        let label =
+            if let Role::Guest(label) = &self.role { format!("{label}.") } else { String::new() };
         let part = self.root.join(&format!(
-            "{partition}part-{}-{:06}.{extension}",
+            "{partition}part-{}-{label}{:06}.{extension}",
             self.id,
             self.parts.len()
         ))?;
@@ -188,10 +232,36 @@ impl DirectoryWrite {
             self.marker.stat()?.is_some(),
             "another write replaced the directory while this one ran"
         );
+        self.remove_unaccepted()?;
         // From here on the old data may be gone, so a failure leaves the write pending.
         self.past_return = true;
         self.remove(&self.obsolete)?;
-        self.remove(std::slice::from_ref(&self.marker))
+        self.remove_marker()
+    }
+
+    fn remove_marker(&self) -> Result<()> {
+        if !matches!(self.role, Role::Guest(_)) {
+            self.remove(std::slice::from_ref(&self.marker))?;
+        }
+        // A guest that was thought lost may have published just before the marker went.
+        self.remove_unaccepted()
+    }
+
+    fn remove_unaccepted(&self) -> Result<()> {
+        let Role::Host(accepted) = &self.role else { return Ok(()) };
+        let prefix = format!("part-{}-", self.id);
+        let is_unaccepted = |part: &Location| {
+            let labelled =
+                part.file_name().strip_prefix(&prefix).and_then(|rest| rest.split_once('.'));
+            labelled.is_some_and(|(label, rest)| rest.contains('.') && !accepted.contains(label))
+        };
+        staged::remove_abandoned(&self.root, usize::MAX);
+        let parts = self
+            .root
+            .list(usize::MAX, is_visible)?
+            .into_iter()
+            .map(|(_, object)| object.location.clone());
+        self.remove(&parts.filter(is_unaccepted).collect::<Vec<_>>())
     }
 
     /// Deletes files durably, and the directories that this empties.
@@ -213,9 +283,12 @@ impl DirectoryWrite {
 
 impl Drop for DirectoryWrite {
     fn drop(&mut self) {
+        if let Role::Host(accepted) = &mut self.role {
+            accepted.clear();
+        }
         if !self.past_return
-            && self.remove(&self.parts).is_ok()
-            && self.remove(std::slice::from_ref(&self.marker)).is_ok()
+            && self.remove(&self.parts).and_then(|()| self.remove_unaccepted()).is_ok()
+            && self.remove_marker().is_ok()
             && self.created_root
         {
             self.root.remove_if_empty();

@@ -3,30 +3,42 @@
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arrow::buffer::{Buffer, MutableBuffer};
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use object_store::{
+    GetOptions, GetRange, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
+    PutPayload,
+};
 use tokio::runtime::{Builder, Runtime};
 
+use super::{Ends, Object};
 use crate::error::changed;
+use crate::process::PerProcess;
 use crate::{Error, Progress, Result};
 
 /// The most that one request reads, and the least that one part of an upload holds.
 const REQUEST_BYTES: usize = 8 << 20;
 const REQUESTS_IN_FLIGHT: usize = 32;
+/// A read that fails after this much more has arrived is slow, not broken, and goes on.
+const PROGRESS_BYTES: usize = 256 << 10;
+const LIST_ATTEMPTS: usize = 4;
 const UPLOAD_BYTES_IN_FLIGHT: u64 = 64 << 20;
+/// Each part that takes less than this lets one more be under way, so a slow link is not swamped.
+const QUICK_PART: Duration = Duration::from_secs(5);
 const MAX_PARTS: u64 = 10_000;
 
 /// Runs `work` on the I/O runtime and waits for it.
 pub(super) fn block_on<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
-    static RUNTIME: LazyLock<std::io::Result<Runtime>> =
-        LazyLock::new(|| Builder::new_multi_thread().thread_name("hry-io").enable_all().build());
-    let runtime = RUNTIME.as_ref().map_err(|error| Error::External(error.into()))?;
+    static RUNTIME: PerProcess<Runtime> = PerProcess::new();
+    let runtime =
+        RUNTIME.get(|| Builder::new_multi_thread().thread_name("hry-io").enable_all().build())?;
     // A plain channel can be waited on from any thread, even one of another runtime.
     let (sender, receiver) = std::sync::mpsc::sync_channel(1);
     runtime.spawn(async move { sender.send(work.await).ok() });
@@ -39,6 +51,22 @@ pub(super) struct Remote {
     pub path: Path,
 }
 
+fn differ(first: Option<&String>, second: Option<&String>) -> bool {
+    first
+        .zip(second)
+        .is_some_and(|(first, second)| first.trim_matches('"') != second.trim_matches('"'))
+}
+
+fn part_size(file_size: u64) -> u64 {
+    file_size.div_ceil(MAX_PARTS).max(REQUEST_BYTES as u64)
+}
+
+fn read_part(file: &File, size: u64, start: u64) -> Result<PutPayload> {
+    let mut bytes = vec![0; part_size(size).min(size - start) as usize];
+    file.read_exact_at(&mut bytes, start)?;
+    Ok(bytes.into())
+}
+
 impl Remote {
     pub fn request_count(ranges: &[Range<u64>]) -> usize {
         ranges
@@ -47,8 +75,62 @@ impl Remote {
             .sum()
     }
 
-    /// Reads `ranges` of the version of the object that has `e_tag`.
-    pub fn read(self, ranges: Vec<Range<u64>>, e_tag: Option<String>) -> Result<Vec<Buffer>> {
+    /// Learns the size and version of an object from the two requests that read its ends. Gives
+    /// `None` if the store cannot answer those, as for an empty object or on Azure.
+    pub fn probe(self) -> Result<Option<(ObjectMeta, Ends)>> {
+        block_on(async move {
+            let end = async |range| {
+                let reply = self
+                    .store
+                    .get_opts(&self.path, GetOptions::new().with_range(Some(range)))
+                    .await?;
+                Ok((reply.meta.clone(), Buffer::from(reply.bytes().await?)))
+            };
+            let ends = (
+                end(GetRange::Bounded(0..Ends::HEAD_BYTES)),
+                end(GetRange::Suffix(Ends::REMOTE_TAIL_BYTES)),
+            );
+            match futures::future::try_join(ends.0, ends.1).await {
+                Ok(((first, _), (last, _)))
+                    if differ(first.e_tag.as_ref(), last.e_tag.as_ref()) =>
+                {
+                    Err(changed())
+                }
+                Ok(((meta, head), (_, tail))) => Ok(Some((meta, Ends { head, tail }))),
+                Err(object_store::Error::NotSupported { .. }) => Ok(None),
+                // Some servers fail on a suffix that is longer than the object.
+                Err(error) => match Error::from(error) {
+                    Error::Store(cause)
+                        if ["range", "Range", "code: 500"]
+                            .iter()
+                            .any(|sign| cause.contains(sign)) =>
+                    {
+                        Ok(None)
+                    }
+                    other => Err(other),
+                },
+            }
+        })
+    }
+
+    /// The objects below this path. `object_store` repeats a request, but not a broken listing.
+    pub fn list(self) -> Result<Vec<ObjectMeta>> {
+        block_on(async move {
+            let mut attempts_left = LIST_ATTEMPTS;
+            loop {
+                attempts_left -= 1;
+                match self.store.list(Some(&self.path)).try_collect().await {
+                    Err(error)
+                        if attempts_left > 0
+                            && error.to_string().contains("list response body") => {}
+                    outcome => return Ok(outcome?),
+                }
+            }
+        })
+    }
+
+    /// Reads `ranges` of one version of the object.
+    pub fn read(self, ranges: Vec<Range<u64>>, object: Arc<Object>) -> Result<Vec<Buffer>> {
         block_on(async move {
             let zeroed = |range: &Range<u64>| {
                 MutableBuffer::from_len_zeroed((range.end - range.start) as usize)
@@ -59,7 +141,7 @@ impl Remote {
                 for (out, start) in
                     buffer.chunks_mut(REQUEST_BYTES).zip((range.start..).step_by(REQUEST_BYTES))
                 {
-                    requests.push(self.fill(start, out, e_tag.clone()).boxed());
+                    requests.push(self.fill(start + out.len() as u64, out, &object).boxed());
                 }
             }
             futures::stream::iter(requests)
@@ -70,18 +152,32 @@ impl Remote {
         })
     }
 
-    async fn fill(&self, start: u64, mut out: &mut [u8], e_tag: Option<String>) -> Result<()> {
-        let range = Some((start..start + out.len() as u64).into());
+    /// Reads the bytes before `end` into `out`.
+    async fn fill(&self, end: u64, mut out: &mut [u8], object: &Object) -> Result<()> {
+        loop {
+            let missing = out.len();
+            match self.request(end, &mut out, object).await {
+                Err(_)
+                    if missing - out.len() >= PROGRESS_BYTES
+                        && object.e_tag.get().is_some()
+                        && !out.is_empty() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Leaves in `out` what has not arrived.
+    async fn request(&self, end: u64, out: &mut &mut [u8], object: &Object) -> Result<()> {
+        let range = Some((end - out.len() as u64..end).into());
         // A weak tag never satisfies If-Match, and some servers ignore the header.
-        let if_match = e_tag.clone().filter(|tag| !tag.starts_with("W/"));
+        let if_match = object.e_tag.get().cloned().filter(|tag| !tag.starts_with("W/"));
         let reply = self
             .store
             .get_opts(&self.path, GetOptions { range, if_match, ..GetOptions::default() })
             .await?;
-        if e_tag
-            .zip(reply.meta.e_tag.as_ref())
-            .is_some_and(|(a, b)| a.trim_matches('"') != b.trim_matches('"'))
-        {
+        let expected =
+            reply.meta.e_tag.as_ref().map(|tag| object.e_tag.get_or_init(|| tag.clone()));
+        if reply.meta.size != object.size || differ(expected, reply.meta.e_tag.as_ref()) {
             return Err(changed());
         }
         let mut body = reply.into_stream();
@@ -94,29 +190,22 @@ impl Remote {
     /// Uploads `file`, which appears whole or not at all.
     pub fn upload(self, file: File, overwrite: bool, progress: Progress) -> Result<()> {
         let size = file.metadata()?.len();
-        let part_size = size.div_ceil(MAX_PARTS).max(REQUEST_BYTES as u64);
-        let read_part = move |start: u64| -> Result<PutPayload> {
-            let mut bytes = vec![0; part_size.min(size - start) as usize];
-            file.read_exact_at(&mut bytes, start)?;
-            Ok(bytes.into())
-        };
         block_on(async move {
             let Self { store, path } = self;
-            if size <= part_size {
+            if size <= part_size(size) {
                 let mode = if overwrite { PutMode::Overwrite } else { PutMode::Create };
-                return Ok(store.put_opts(&path, read_part(0)?, mode.into()).await.map(drop)?);
+                return Ok(store
+                    .put_opts(&path, read_part(&file, size, 0)?, mode.into())
+                    .await
+                    .map(drop)?);
             }
             let mut upload = store.put_multipart(&path).await?;
             let sent = async {
-                let mut in_flight = futures::stream::FuturesUnordered::new();
-                for start in (0..size).step_by(part_size as usize) {
-                    progress.check()?;
-                    if in_flight.len() as u64 * part_size >= UPLOAD_BYTES_IN_FLIGHT {
-                        in_flight.try_next().await?;
-                    }
-                    in_flight.push(upload.put_part(read_part(start)?));
+                tokio::select! {
+                    biased;
+                    cancelled = progress.cancelled() => return Err(cancelled),
+                    sent = send_parts(&mut *upload, &file, size) => sent?,
                 }
-                in_flight.try_collect::<()>().await?;
                 // Completing an upload takes no condition, so this is the latest possible check.
                 if !overwrite && store.head(&path).await.is_ok() {
                     return Err(Error::AlreadyExists);
@@ -130,5 +219,34 @@ impl Remote {
             }
             outcome
         })
+    }
+}
+
+async fn send_parts(upload: &mut dyn MultipartUpload, file: &File, size: u64) -> Result<()> {
+    let (mut in_flight, mut window) = (FuturesUnordered::new(), 2);
+    let widest = (UPLOAD_BYTES_IN_FLIGHT / part_size(size)).max(2) as usize;
+    for start in (0..size).step_by(part_size(size) as usize) {
+        if in_flight.len() >= window
+            && in_flight.try_next().await?.is_some_and(|took| took < QUICK_PART)
+        {
+            window = widest.min(window + 1);
+        }
+        let began = Instant::now();
+        in_flight
+            .push(upload.put_part(read_part(file, size, start)?).map_ok(move |()| began.elapsed()));
+    }
+    Ok(in_flight.map_ok(drop).try_collect().await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{MAX_PARTS, part_size};
+
+    #[test]
+    fn the_largest_object_fits_the_limits_of_s3() {
+        for size in [1 << 30, 100 << 30, 5 << 40] {
+            assert!(u64::div_ceil(size, part_size(size)) <= MAX_PARTS);
+            assert!((5 << 20..=5 << 30).contains(&part_size(size)));
+        }
     }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use arrow::buffer::{Buffer, MutableBuffer};
 use bytes::Bytes;
 
-use super::location::{Place, Version};
+use super::location::Place;
 use super::remote::Remote;
 use super::{Object, ranges};
 use crate::Result;
@@ -138,15 +138,14 @@ impl Source {
             .bytes
             .fetch_add(planned.iter().map(|range| range.end - range.start).sum(), Relaxed);
         self.counters.requests.fetch_add(Remote::request_count(&planned) as u64, Relaxed);
-        let fetched = match (&self.access, &self.object.version) {
+        let fetched = match &self.access {
             _ if planned.is_empty() => Vec::new(),
-            (Access::Remote(remote), Version::Remote { e_tag, .. }) => {
-                remote.clone().read(planned.clone(), e_tag.clone())?
+            Access::Remote(remote) => {
+                remote.clone().read(planned.clone(), Arc::clone(&self.object))?
             }
-            (Access::Local { file, .. }, _) => {
+            Access::Local { file, .. } => {
                 planned.iter().map(|range| read_at(file, range)).collect::<Result<_>>()?
             }
-            _ => return Err(changed()),
         };
         let cut = |range: &Range<u64>| {
             if range.is_empty() {

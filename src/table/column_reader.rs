@@ -12,7 +12,7 @@ use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::compute::{TakeOptions, take};
 use arrow::datatypes::DataType;
 use hry_core::kernels::Query;
-use hry_core::values::ValueType;
+use hry_core::values::{ValueType, value_form};
 use parking_lot::Mutex;
 
 use super::reader::{is_plain, total};
@@ -24,6 +24,8 @@ use crate::mapping::tensor_type::leaf_type;
 use crate::mapping::values::{cast, fixed_width_array, value_type};
 use crate::store::ReadOptions;
 use crate::{Error, Result};
+
+const MIN_SPANNED_ROW_BYTES: usize = 16 << 10;
 
 /// A table opened for one scan.
 pub(crate) struct TableReader {
@@ -89,6 +91,80 @@ impl TableReader {
         read().in_column(field.name())
     }
 
+    /// The tensor that holds a column of numbers as `[rows, …]`, and the length of a row.
+    fn dense(&self, column: usize) -> Option<(usize, u64)> {
+        value_type(leaf_type(self.table.schema.field(column).data_type()))?;
+        let (tensor, length) = self.table.columns[column].dense()?;
+        Some((self.table.file.position(tensor).ok()?, length))
+    }
+
+    /// Whether [`Self::read_span`] fetches or decodes less than reading whole rows would.
+    pub fn gains_from_spans(&self, column: usize) -> bool {
+        let is_free =
+            self.tensors.source.is_mapped() && self.table.descriptor(column).is_some_and(is_plain);
+        // Between short rows, the gaps would be fetched anyway.
+        !is_free
+            && self.dense(column).is_some()
+            && self.table.row_bytes(column) >= MIN_SPANNED_ROW_BYTES
+    }
+
+    /// The values at `span` within each row, end to end, and the rows that are null.
+    pub fn read_span(
+        &self,
+        column: usize,
+        rows: &Selection,
+        span: Range<u64>,
+    ) -> Result<(ArrayRef, Option<NullBuffer>)> {
+        let field = self.table.schema.field(column);
+        let (tensor, length) = self.dense(column).ok_or_else(|| mismatch(field.data_type()))?;
+        let within = |row: u64| {
+            row.saturating_mul(length).saturating_add(span.start)
+                ..row.saturating_mul(length).saturating_add(span.end)
+        };
+        let values =
+            self.tensors.values(tensor, &joined(rows.rows().map(within)))?.into_array(None)?;
+        Ok((values, self.read_nulls(column, rows)?))
+    }
+
+    pub fn read_nulls(&self, column: usize, rows: &Selection) -> Result<Option<NullBuffer>> {
+        Level { reader: self, may_split: false }.nulls(&self.table.columns[column], &rows.runs())
+    }
+
+    /// The bytes of `runs` of rows, in any order, of a column of numbers.
+    pub fn copy_rows(&self, column: usize, runs: Vec<Range<u64>>) -> Result<Vec<u8>> {
+        let (tensor, length) = self
+            .dense(column)
+            .ok_or_else(|| mismatch(self.table.schema.field(column).data_type()))?;
+        self.tensors.copy_values(tensor, &scaled(&runs, length))
+    }
+
+    /// The bytes kept for `runs` of the column's null rows, counted among themselves, if any were.
+    pub fn copy_under_nulls(
+        &self,
+        column: usize,
+        runs: Vec<Range<u64>>,
+        row_bytes: u64,
+    ) -> Result<Option<Vec<u8>>> {
+        let copy = |name: &String| {
+            self.tensors.copy_values(self.table.file.position(name)?, &scaled(&runs, row_bytes))
+        };
+        self.table.columns[column].under_nulls.as_ref().map(copy).transpose()
+    }
+
+    /// The shape and the flat values of a column that is one tensor without nulls.
+    pub fn read_tensor(&self, column: usize) -> Result<Option<(Vec<usize>, ArrayRef)>> {
+        let Some((tensor, length)) =
+            self.dense(column).filter(|_| self.table.is_one_tensor(column))
+        else {
+            return Ok(None);
+        };
+        let shape = value_form(self.tensors.descriptor(tensor)?)?.1;
+        let values = self
+            .tensors
+            .values(tensor, &scaled(&Selection::all(0..self.table.rows).runs(), length))?;
+        Ok(Some((shape.into_iter().map(|size| size as usize).collect(), values.into_array(None)?)))
+    }
+
     /// Compares a dense column with `query` where it lies, without building its values. NaN stands
     /// for no result. Gives `None` if the column is not stored as vectors of the query's length.
     pub fn compare(
@@ -97,35 +173,19 @@ impl TableReader {
         rows: &Selection,
         query: &Query,
     ) -> Result<Option<Float64Array>> {
-        let (field, storage, length) = (
-            self.table.schema.field(column),
-            &self.table.columns[column],
-            query.dimensions() as u64,
-        );
-        let numeric = value_type(leaf_type(field.data_type())).is_some();
+        let length = query.dimensions() as u64;
         let Some((tensor, _)) =
-            storage.dense().filter(|&(_, stored)| numeric && stored == length && length > 0)
+            self.dense(column).filter(|&(_, stored)| stored == length && length > 0)
         else {
             return Ok(None);
         };
         let (mut results, mut filled, runs) = (vec![0.0; rows.len()], 0, rows.runs());
-        self.tensors.with_decoders(
-            self.table.file.position(tensor)?,
-            &scaled(&runs, length),
-            |decoder, run| {
-                let count = ((run.end - run.start) / length) as usize;
-                query.compare_stored(
-                    decoder,
-                    run.start / length,
-                    &mut results[filled..filled + count],
-                );
-                filled += count;
-            },
-        )?;
-        Ok(Some(Float64Array::new(
-            results.into(),
-            Level { reader: self, may_split: false }.nulls(storage, &runs)?,
-        )))
+        self.tensors.with_decoders(tensor, &scaled(&runs, length), |decoder, run| {
+            let count = ((run.end - run.start) / length) as usize;
+            query.compare_stored(decoder, run.start / length, &mut results[filled..filled + count]);
+            filled += count;
+        })?;
+        Ok(Some(Float64Array::new(results.into(), self.read_nulls(column, rows)?)))
     }
 }
 

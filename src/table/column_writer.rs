@@ -324,7 +324,7 @@ impl ColumnWriter {
         let validity = self.validity.map(|bits| {
             finish.out.add_dense((at.0, &role), ElementType::Bool, shape, None, bits.finish()?)
         });
-        Ok(ColumnStorage { validity: validity.transpose()?, form })
+        Ok(ColumnStorage { validity: validity.transpose()?, ..ColumnStorage::new(form) })
     }
 }
 

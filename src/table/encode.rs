@@ -12,6 +12,7 @@ use rayon::prelude::*;
 use crate::Result;
 use crate::error::{ensure, invalid};
 use crate::mapping::values::Numbers;
+use crate::process::on_all_cores;
 use crate::store::{Spool, SpoolSpace};
 
 /// Slabs that are read together and then encoded on all cores.
@@ -125,7 +126,7 @@ pub(crate) fn encode_tensor(
                 slab.parameters,
             ))
         };
-        for slab in group.par_iter().map(encode).collect::<Vec<_>>() {
+        for slab in on_all_cores(|| group.par_iter().map(encode).collect::<Vec<_>>())? {
             let (slab_summary, slab_loss, codes, parameters) = slab?;
             summary.merge(&slab_summary);
             loss.merge(&slab_loss);

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use arrow::buffer::Buffer;
 use hry_core::descriptor::TensorDescriptor;
 use hry_core::file::{Footer, Header, IndexEntry, KvSection, KvValue, Step};
 use hry_core::layout::Composition;
@@ -13,29 +12,7 @@ use hry_core::{Member, resolve_members, stream};
 use super::manifest::{self, BLOCK_BYTES, MANIFEST_KEY, Manifest, TableManifest};
 use crate::Result;
 use crate::error::{Context, ensure, invalid};
-use crate::store::{Object, Source, SourceReader};
-
-/// The first and last bytes of a file, which say what it is and usually hold its whole footer.
-pub(crate) struct Ends {
-    pub head: Buffer,
-    pub tail: Buffer,
-}
-
-impl Ends {
-    pub fn read(source: &Source) -> Result<Self> {
-        let Object { size, location, .. } = &**source.object();
-        let tail = if location.is_remote() { 256 << 10 } else { 8 << 10 };
-        let mut ends = source.read(&[0..(*size).min(64), size.saturating_sub(tail)..*size])?;
-        Ok(Self { head: ends.remove(0), tail: ends.remove(0) })
-    }
-
-    /// Makes the tail reach back to `start`.
-    pub fn extend_to(&mut self, source: &Source, start: u64) -> Result<()> {
-        let more = source.read_one(start..source.object().size - self.tail.len() as u64)?;
-        self.tail = [more.as_slice(), &self.tail].concat().into();
-        Ok(())
-    }
-}
+use crate::store::{Ends, Object, Source, SourceReader};
 
 /// A descriptor, and where its buffers lie.
 #[derive(Debug)]
@@ -303,11 +280,7 @@ pub(super) fn block_count(buffer: &Range<u64>) -> usize {
 
 impl Placed {
     /// A tensor whose buffers follow one another from `start`.
-    pub fn end_to_end(descriptor: TensorDescriptor, mut start: u64) -> Self {
-        let range = |handle: &hry_core::BufferHandle| {
-            start += handle.byte_size();
-            start - handle.byte_size()..start
-        };
-        Self { buffers: descriptor.buffers().iter().map(range).collect(), descriptor }
+    pub fn end_to_end(descriptor: TensorDescriptor, start: u64) -> Self {
+        Self { buffers: descriptor.buffers_end_to_end(start), descriptor }
     }
 }

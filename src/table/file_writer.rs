@@ -86,7 +86,7 @@ impl HurrayWriter {
         descriptor: &TensorDescriptor,
         mut fill: impl FnMut(usize, &mut dyn Write) -> Result<()>,
     ) -> Result<()> {
-        self.writer.write_with(name, descriptor, |buffer, out| {
+        self.writer.write_with(name, descriptor.clone(), |buffer, out| {
             let mut out = Checksummed::new(out);
             fill(buffer, &mut out)?;
             self.checksums.append(&mut out.checksums);
@@ -103,7 +103,7 @@ impl HurrayWriter {
     ) -> Result<()> {
         data.flush()?;
         self.checksums = data.checksums;
-        self.writer.write_with(name, descriptor, |_, out| {
+        self.writer.write_with(name, descriptor.clone(), |_, out| {
             assert_eq!(
                 out.stream_position()?,
                 FIRST_DATA_OFFSET,
@@ -120,7 +120,6 @@ impl HurrayWriter {
         let descriptors = self
             .writer
             .descriptors()
-            .iter()
             .map(TensorDescriptor::encode)
             .collect::<Result<Vec<_>, _>>()?;
         let manifest = Manifest {

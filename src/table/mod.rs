@@ -19,7 +19,7 @@ mod zones;
 pub(crate) use column_reader::TableReader;
 pub(crate) use encode::{Encoded, encode_tensor};
 pub use encode::{Encodings, Saving};
-pub(crate) use file::{Ends, Placed, TensorFile};
+pub(crate) use file::{Placed, TensorFile};
 pub(crate) use file_writer::{Container, HurrayWriter};
 pub(crate) use reader::TensorReader;
 pub(crate) use selection::Selection;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::BooleanBufferBuilder;
-use arrow::buffer::{BooleanBuffer, Buffer, MutableBuffer};
+use arrow::buffer::{BooleanBuffer, Buffer};
 use hry_core::descriptor::TensorDescriptor;
 use hry_core::kernels::{Detail, Summary};
 use hry_core::layout::LayoutDescriptor;
@@ -281,16 +281,13 @@ impl TensorReader {
         let (descriptor, value_type) = (self.descriptor(tensor)?, self.value_form(tensor, runs)?.0);
         let width = value_type.width();
         if is_plain(descriptor) && value_type != ValueType::Bool {
-            let byte = |value: u64| descriptor.byte_offset() + value * width as u64;
-            let requests: Vec<_> =
-                runs.iter().map(|run| (0, byte(run.start)..byte(run.end))).collect();
-            let mut pieces = self.named(tensor, || self.bytes(tensor, &requests))?;
-            if pieces.len() == 1 {
-                return Ok(Numbers::new(value_type, pieces.remove(0)));
-            }
-            let mut joined = MutableBuffer::new(total(runs) as usize * width);
-            pieces.iter().for_each(|piece| joined.extend_from_slice(piece.as_slice()));
-            return Ok(Numbers::new(value_type, joined.into()));
+            let bytes = match runs {
+                [_] => self
+                    .named(tensor, || self.bytes(tensor, &byte_requests(descriptor, width, runs)))?
+                    .remove(0),
+                _ => self.join_plain(tensor, width, runs)?.into(),
+            };
+            return Ok(Numbers::new(value_type, bytes));
         }
         // Nothing is allocated until the buffers are known to hold what the shape claims.
         let (mut values, mut filled) = (None, 0);
@@ -303,6 +300,38 @@ impl TensorReader {
             filled += length;
         })?;
         Ok(values.unwrap_or_else(|| ValueBuffer::zeroed(value_type, 0)).into())
+    }
+
+    /// The bytes of [`Self::values`], in memory of their own.
+    pub fn copy_values(&self, tensor: usize, runs: &[Range<u64>]) -> Result<Vec<u8>> {
+        let value_type = self.value_form(tensor, runs)?.0;
+        match is_plain(self.descriptor(tensor)?) && value_type != ValueType::Bool {
+            true => self.join_plain(tensor, value_type.width(), runs),
+            false => Ok(self.values(tensor, runs)?.bytes.to_vec()),
+        }
+    }
+
+    fn join_plain(&self, tensor: usize, width: usize, runs: &[Range<u64>]) -> Result<Vec<u8>> {
+        let placed = self.placed(tensor)?;
+        let requests = byte_requests(&placed.descriptor, width, runs);
+        let whole =
+            self.source.mapped(placed.buffers[0].clone()).filter(|_| self.verified.is_none());
+        let pieces = whole.as_ref().and_then(|whole| {
+            requests
+                .iter()
+                .map(|(_, range)| whole.get(range.start as usize..range.end as usize))
+                .collect::<Option<Vec<_>>>()
+        });
+        if let Some(pieces) = pieces {
+            self.source.count_mapped(total(runs) * width as u64);
+            return Ok(pieces.concat());
+        }
+        Ok(self
+            .named(tensor, || self.bytes(tensor, &requests))?
+            .iter()
+            .map(Buffer::as_slice)
+            .collect::<Vec<_>>()
+            .concat())
     }
 
     /// The booleans in `runs`, end to end.
@@ -361,6 +390,12 @@ impl TensorReader {
         })?;
         Ok(summary)
     }
+}
+
+/// The bytes of `runs` of a plain tensor's values.
+fn byte_requests(descriptor: &TensorDescriptor, width: usize, runs: &[Range<u64>]) -> Vec<Request> {
+    let byte = |value: u64| descriptor.byte_offset() + value * width as u64;
+    runs.iter().map(|run| (0, byte(run.start)..byte(run.end))).collect()
 }
 
 pub(super) fn total(runs: &[Range<u64>]) -> u64 {

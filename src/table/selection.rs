@@ -5,9 +5,9 @@ use std::ops::Range;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
 use arrow::compute::take;
 
-use crate::Result;
 use crate::mapping::tensor_type::has_empty_list;
 use crate::mapping::values::copy_runs;
+use crate::{Error, Result};
 
 /// Some rows of a file, in order.
 #[derive(Clone, Debug)]
@@ -44,9 +44,16 @@ impl Selection {
         }
     }
 
-    pub fn halves(&self) -> [Self; 2] {
-        let half = self.len() / 2;
-        [self.slice(0, half), self.slice(half, self.len() - half)]
+    /// Calls `work` on the selection, or on its halves if it turns out too large.
+    pub fn in_pieces(self, work: &mut dyn FnMut(Self) -> Result<()>) -> Result<()> {
+        match work(self.clone()) {
+            Err(Error::BatchTooLarge) if self.len() > 1 => {
+                let half = self.len() / 2;
+                self.slice(0, half).in_pieces(work)?;
+                self.slice(half, self.len() - half).in_pieces(work)
+            }
+            other => other,
+        }
     }
 
     /// The rows for which `keep` is true.

@@ -18,6 +18,9 @@ pub(super) struct ColumnStorage {
     /// A `bool` tensor, if there are nulls.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub validity: Option<String>,
+    /// A `uint8` tensor of the bytes that the null slots had, if they were kept. No query reads it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub under_nulls: Option<String>,
     #[serde(flatten)]
     pub form: Form,
 }
@@ -98,7 +101,7 @@ pub(super) fn leaf_form(data_type: &DataType) -> Option<(ValueType, usize)> {
 
 impl ColumnStorage {
     pub fn new(form: Form) -> Self {
-        Self { validity: None, form }
+        Self { validity: None, under_nulls: None, form }
     }
 
     /// Every tensor of this level and those below.
@@ -114,6 +117,7 @@ impl ColumnStorage {
         };
         own.into_iter()
             .chain(&self.validity)
+            .chain(&self.under_nulls)
             .map(String::as_str)
             .chain(children.iter().flat_map(Self::tensors))
             .collect()

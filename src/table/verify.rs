@@ -145,19 +145,12 @@ fn check_statistics(
 
 /// Reads every column with companions, which checks offsets, codes and UTF-8.
 fn check_columns(table: &Arc<Table>) -> Result<()> {
-    fn read(reader: &TableReader, column: usize, rows: Selection) -> Result<()> {
-        match reader.read(column, &rows) {
-            Err(Error::BatchTooLarge) => {
-                rows.halves().into_iter().try_for_each(|half| read(reader, column, half))
-            }
-            other => other.map(drop),
-        }
-    }
     let reader = TableReader::open(table, &ReadOptions::default())?;
     for column in (0..table.columns.len()).filter(|&column| !table.is_one_tensor(column)) {
         let step = (BATCH_BYTES / table.row_bytes(column).max(1)).max(1);
         for start in (0..table.rows).step_by(step) {
-            read(&reader, column, Selection::all(start..table.rows.min(start + step as u64)))?;
+            Selection::all(start..table.rows.min(start + step as u64))
+                .in_pieces(&mut |rows| reader.read(column, &rows).map(drop))?;
         }
     }
     Ok(())

@@ -1,9 +1,11 @@
 //! The one writer of tables.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use hry_core::ElementType;
 use parking_lot::Mutex;
 
 use super::column_writer::{ColumnWriter, Finish};
@@ -24,6 +26,7 @@ pub(crate) struct TableWriter {
     schema: SchemaRef,
     columns: Vec<ColumnWriter>,
     zones: ZoneBuilder,
+    under_nulls: BTreeMap<usize, Sink>,
     shared: Shared,
     rows: u64,
 }
@@ -59,7 +62,7 @@ impl TableWriter {
             .collect::<Result<_>>()?;
         // Encoding changes values after the zone maps would have seen them.
         let zones = ZoneBuilder::new(&schema, |column| encoding(schema.field(column)).is_none());
-        Ok(Self { schema, columns, zones, shared, rows: 0 })
+        Ok(Self { schema, columns, zones, under_nulls: BTreeMap::new(), shared, rows: 0 })
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -70,6 +73,14 @@ impl TableWriter {
         }
         self.rows += batch.num_rows() as u64;
         self.zones.append(batch)
+    }
+
+    /// Keeps the bytes of the column's next null row, which the column itself stores as zeros.
+    pub fn keep_under_null(&mut self, column: usize, bytes: &[u8]) -> Result<()> {
+        self.under_nulls
+            .entry(column)
+            .or_insert_with(|| Sink::new(&self.shared))
+            .append(bytes, None)
     }
 
     pub fn finish(self, file: &StagedFile) -> Result<Vec<Saving>> {
@@ -87,6 +98,11 @@ impl TableWriter {
                 }
                 None => Arc::clone(field),
             });
+        }
+        for (column, bytes) in self.under_nulls {
+            let at = (self.schema.field(column).name().as_str(), ":under_nulls");
+            columns[column].under_nulls =
+                Some(out.add_dense(at, ElementType::Uint8, &[bytes.len()], None, bytes)?);
         }
         let mut metadata = self.schema.metadata().clone();
         let kv = metadata

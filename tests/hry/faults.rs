@@ -69,7 +69,7 @@ fn signals_during_a_file_overwrite() {
 #[test]
 fn signals_during_a_directory_overwrite_on_s3() {
     let mut sandbox = with_sources();
-    let _server = crate::s3::Server::start(&mut sandbox);
+    let _server = crate::s3::server::Server::start(&mut sandbox);
     interrupt_overwrites(&sandbox, "s3://bucket/out/", &["--max-file-size", "256KiB"]);
 }
 

@@ -8,7 +8,7 @@ use datafusion::prelude::SessionContext;
 use hry::mapping::TensorType;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
-use crate::s3::Server;
+use crate::s3::server::Server;
 use crate::support::{HRY, SENTENCES, Sandbox, execute, rows_of, succeeded};
 
 const NEAREST: [&str; 5] = ["0", "1", "2", "9", "8"];

@@ -1,11 +1,15 @@
 //! End-to-end tests of the `hry` binary and library, in one binary so that DataFusion links once.
 
 mod bad_input;
+mod c_example;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod directories;
 mod faults;
 mod job;
 mod mapping;
 mod memory;
+mod observations;
 mod queries;
 mod round_trip;
 mod s3;

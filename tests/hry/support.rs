@@ -188,3 +188,13 @@ pub async fn execute(context: &SessionContext, sql: &str) -> Vec<String> {
     let frame = context.sql(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
     rows_of(&frame.collect().await.unwrap_or_else(|error| panic!("{sql}: {error}")))
 }
+
+/// A child process that does not outlive its test.
+pub struct Process(pub std::process::Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}

@@ -1,5 +1,6 @@
 """Conversions and queries against a real S3 server: MinIO on loopback."""
 
+import multiprocessing
 import socket
 import subprocess
 import time
@@ -7,10 +8,12 @@ from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 
+import hry as package
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from datafusion import SessionContext
 from pyarrow.fs import FileSelector, S3FileSystem
 
 from helpers import (
@@ -178,3 +181,23 @@ def test_multipart_upload(s3, env):
     hry("verify", "s3://data/large.hry", status=0, env=env)
     last = query("SELECT emb FROM 's3://data/large.hry' WHERE id = 4999", env=env)
     assert_tensor_column(last["emb"], array[-1:])
+
+
+def test_python_reads_and_writes_here_and_in_forked_workers(env):
+    options = {name.lower(): value for name, value in env.items()}
+    vectors = np.arange(4000, dtype=np.float32).reshape(1000, 4)
+    columns = {"id": np.arange(1000), "v": vectors}
+    package.write("s3://data/python/", columns, storage_options=options)
+    table = package.open("s3://data/python/", storage_options=options)
+    assert np.array_equal(table.numpy("v"), vectors)
+
+    context = SessionContext()
+    context.register_table("t", table)
+    assert context.sql("SELECT v FROM t WHERE id = 1").to_pydict() == {"v": [[4, 5, 6, 7]]}
+
+    fork = multiprocessing.get_context("fork")
+    ids = fork.Queue()
+    worker = fork.Process(target=lambda: ids.put(table.take([7])["id"].to_pylist()), daemon=True)
+    worker.start()
+    assert ids.get(timeout=60) == [7]
+    assert table.take([8])["id"].to_pylist() == [8]

@@ -7,6 +7,22 @@ use crate::wire::{Put, Reader};
 
 const NO_LAYER: u32 = u32::MAX;
 
+impl LayoutDescriptor {
+    /// The layout with `tag`, from its fields as they are on the wire.
+    pub fn from_fields(tag: u8, rank: usize, fields: &[u8]) -> Result<Self> {
+        let mut reader = Reader::new(fields, "layout");
+        let layout = decode(&mut reader, tag, rank, 0)?;
+        ensure!(reader.remaining() == 0, "the {} layout has too many fields", layout.name());
+        Ok(layout)
+    }
+
+    /// The layout's fields as they are on the wire.
+    pub fn to_fields(&self, rank: usize) -> Result<Vec<u8>> {
+        let mut fields = Vec::new();
+        encode(self, rank, &mut fields).map(|()| fields)
+    }
+}
+
 pub(super) fn decode(
     reader: &mut Reader,
     tag: u8,

@@ -191,6 +191,15 @@ impl TensorDescriptor {
         self.buffers.iter().map(BufferHandle::byte_size).fold(0, u64::saturating_add)
     }
 
+    /// Where the buffers lie if they follow one another from `start`, as in a stream.
+    pub fn buffers_end_to_end(&self, mut start: u64) -> Vec<std::ops::Range<u64>> {
+        let range = |handle: &BufferHandle| {
+            let end = start.saturating_add(handle.byte_size());
+            std::mem::replace(&mut start, end)..end
+        };
+        self.buffers.iter().map(range).collect()
+    }
+
     /// The quantization section.
     pub fn quantization(&self) -> Option<&Quantization> {
         self.quantization.as_ref()

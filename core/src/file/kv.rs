@@ -3,7 +3,7 @@ use std::collections::HashSet;
 use crate::Result;
 use crate::error::{ensure, invalid};
 use crate::limits::MAX_KV_ITEMS;
-use crate::wire::{Put, Reader};
+use crate::wire::{Put, Reader, check_name};
 
 /// The entries of a KV section, in order.
 pub type KvSection = Vec<(String, KvValue)>;
@@ -65,10 +65,7 @@ impl KvValue {
                 check_item_tag(item_tag)?;
                 let count = reader.read::<u32>()?;
                 *items_seen += count as usize;
-                ensure!(
-                    *items_seen <= MAX_KV_ITEMS,
-                    "KV arrays are past the limit of {MAX_KV_ITEMS} items"
-                );
+                check_item_count(*items_seen)?;
                 let items = (0..count).map(|_| Self::decode(reader, item_tag, items_seen));
                 Self::Array { item_tag, items: items.collect::<Result<_>>()? }
             }
@@ -96,8 +93,19 @@ impl KvValue {
     }
 }
 
+/// Checks that an entry can be written.
+pub fn check_kv_entry(key: &str, value: &KvValue) -> Result<()> {
+    check_name(key)?;
+    value.encode(&mut Vec::new())
+}
+
 fn check_item_tag(tag: u8) -> Result<()> {
     ensure!((1..ARRAY).contains(&tag), "a KV array cannot hold values of type {tag:#04x}");
+    Ok(())
+}
+
+fn check_item_count(count: usize) -> Result<()> {
+    ensure!(count <= MAX_KV_ITEMS, "KV arrays are past the limit of {MAX_KV_ITEMS} items");
     Ok(())
 }
 
@@ -123,6 +131,10 @@ pub(super) fn decode(bytes: &[u8]) -> Result<KvSection> {
 
 pub(super) fn encode(entries: &[(String, KvValue)]) -> Result<Vec<u8>> {
     check_unique(entries)?;
+    let items = |(_, value): &(_, KvValue)| {
+        if let KvValue::Array { items, .. } = value { items.len() } else { 0 }
+    };
+    check_item_count(entries.iter().map(items).sum())?;
     let mut out = Vec::new();
     out.put(entries.len() as u32);
     for (key, value) in entries {

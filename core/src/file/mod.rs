@@ -12,5 +12,5 @@ mod writer;
 pub use footer::{Footer, Step, TRAILER_LENGTH};
 pub use header::{FILE_MAGIC, HEADER_LENGTH, Header};
 pub use index::IndexEntry;
-pub use kv::{KvSection, KvValue};
+pub use kv::{KvSection, KvValue, check_kv_entry};
 pub use writer::FileWriter;

@@ -1,6 +1,7 @@
 use std::collections::HashSet;
 use std::io::{self, Read, Write};
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::footer::{Trailer, check_section};
 use super::{Header, IndexEntry, KvValue, index, kv};
@@ -18,13 +19,13 @@ pub struct FileWriter<W> {
     header: Header,
     position: u64,
     entries: Vec<IndexEntry>,
-    descriptors: Vec<TensorDescriptor>,
+    descriptors: Vec<Arc<TensorDescriptor>>,
     names: HashSet<String>,
     torn: bool,
 }
 
 impl<W: Write> FileWriter<W> {
-    /// Writes `header`. Its `has_kv` must say whether [`Self::finish`] will be given entries.
+    /// Writes `header`. Its `has_kv` must be set if [`Self::finish`] may be given entries.
     pub fn new(out: W, header: Header) -> Result<Self> {
         header.validate()?;
         ensure!(header.has_index_crc, "the index is always written with a checksum");
@@ -52,7 +53,7 @@ impl<W: Write> FileWriter<W> {
         ensure!(names.len() == nodes.len(), "{} tensors have {} names", nodes.len(), names.len());
         self.check_names(names)?;
         for (name, node) in names.iter().zip(nodes) {
-            self.write_with(name, node.descriptor(), |buffer, out| {
+            self.write_with(name, node.shared_descriptor(), |buffer, out| {
                 let bytes = &*node.buffers()[buffer];
                 out.write_all(bytes)?;
                 Ok::<_, crate::Error>(bytes.len() as u64)
@@ -66,10 +67,11 @@ impl<W: Write> FileWriter<W> {
     pub fn write_with<E: From<crate::Error>>(
         &mut self,
         name: &str,
-        descriptor: &TensorDescriptor,
+        descriptor: impl Into<Arc<TensorDescriptor>>,
         mut fill: impl FnMut(usize, &mut W) -> Result<u64, E>,
     ) -> Result<(), E> {
         self.check_names(&[name])?;
+        let descriptor = descriptor.into();
         let at = self.put_section(&descriptor.encode()?)?;
         let mut data = at.end..at.end;
         for (buffer, handle) in descriptor.buffers().iter().enumerate() {
@@ -91,14 +93,14 @@ impl<W: Write> FileWriter<W> {
             self.align(self.header.alignment.into())?;
         }
         self.names.insert(name.to_owned());
-        self.descriptors.push(descriptor.clone());
+        self.descriptors.push(descriptor);
         self.entries.push(IndexEntry { name: name.to_owned(), descriptor: at, data });
         Ok(())
     }
 
     /// The descriptors written so far.
-    pub fn descriptors(&self) -> &[TensorDescriptor] {
-        &self.descriptors
+    pub fn descriptors(&self) -> impl Iterator<Item = &TensorDescriptor> {
+        self.descriptors.iter().map(Arc::as_ref)
     }
 
     /// The CRC-32C that the index will have if no more tensors are written.
@@ -108,12 +110,9 @@ impl<W: Write> FileWriter<W> {
 
     /// Validates the composites, writes the KV section, index and trailer, and flushes.
     pub fn finish(mut self, entries: &[(String, KvValue)]) -> Result<W> {
-        ensure!(
-            self.header.has_kv != entries.is_empty(),
-            "the header is wrong about the KV section"
-        );
+        ensure!(self.header.has_kv || entries.is_empty(), "the header announces no KV section");
         let names = self.entries.iter().map(|entry| entry.name.as_str());
-        resolve_members(&names.zip(&self.descriptors).collect::<Vec<_>>())?;
+        resolve_members(&names.zip(self.descriptors()).collect::<Vec<_>>())?;
         let (kv, index) =
             (kv::encode(entries)?, index::encode(&self.entries, self.header.sorted_index)?);
         check_section("KV section", kv.len() as u64)?;

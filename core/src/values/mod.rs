@@ -19,11 +19,11 @@ pub use decoder::Decoder;
 pub use typed::{ValueBuffer, ValueType, Values};
 pub use window::{RowWindow, row_window};
 
-use crate::Result;
 use crate::descriptor::TensorDescriptor;
 use crate::error::unsupported;
 use crate::layout::LayoutDescriptor;
 use crate::quantization::Quantization;
+use crate::{Result, Tensor};
 
 /// Elements decoded at a time, few enough for every stage to stay in the first-level cache.
 const PIECE: usize = 4096;
@@ -49,6 +49,21 @@ pub fn value_form(descriptor: &TensorDescriptor) -> Result<(ValueType, Vec<u64>)
     let mut shape = descriptor.shape().to_vec();
     shape.extend(descriptor.element_type().is_complex().then_some(2));
     Ok((value_type, shape))
+}
+
+/// Checks that each buffer of `tensor` and of its members is large enough for its descriptor.
+/// Sparse indices are not read, and what has no values passes.
+pub fn check_buffer_sizes(tensor: &Tensor<&[u8]>) -> Result<()> {
+    for node in tensor.nodes() {
+        let descriptor = node.descriptor();
+        if descriptor.layout().nnz().is_some() {
+            sparse::check_sizes(descriptor)?;
+        } else if !node.buffers().is_empty() && value_form(descriptor).is_ok() {
+            let buffers = node.buffers().iter().map(|&buffer| Box::new(buffer) as _).collect();
+            stored::Stored::new(descriptor, buffers)?;
+        }
+    }
+    Ok(())
 }
 
 /// Whether a `bool` tensor has one byte for each element, as some writers wrongly store it.

@@ -3,6 +3,8 @@
 use std::ops::Range;
 
 use crate::Result;
+use crate::descriptor::TensorDescriptor;
+use crate::element::packed_size;
 use crate::error::{ensure, invalid};
 use crate::layout::LayoutDescriptor;
 use crate::shape::row_major_strides;
@@ -67,6 +69,24 @@ impl Entries {
             [range.start, range.end].map(|at| self.0.partition_point(|entry| entry.position < at));
         &self.0[start..end]
     }
+}
+
+/// Checks the sizes that follow from the descriptor alone.
+pub(super) fn check_sizes(descriptor: &TensorDescriptor) -> Result<()> {
+    let (shape, nnz) = (descriptor.shape(), descriptor.layout().nnz().unwrap_or(0));
+    let index_words = match descriptor.layout() {
+        LayoutDescriptor::Csr { .. } => vec![(1, nnz), (2, shape[0].saturating_add(1))],
+        LayoutDescriptor::Csc { .. } => vec![(1, nnz), (2, shape[1].saturating_add(1))],
+        LayoutDescriptor::Csf { .. } => vec![(2 * shape.rank(), nnz)],
+        _ => vec![(1, nnz.saturating_mul(shape.rank() as u64))],
+    };
+    let values = (0, packed_size(nnz, descriptor.element_type().bits()));
+    let indices = index_words.into_iter().map(|(buffer, count)| (buffer, packed_size(count, 64)));
+    for (buffer, least) in indices.chain([values]) {
+        let size = descriptor.buffers()[buffer].byte_size();
+        ensure!(size >= least, "buffer {buffer} has {size} bytes, but its entries take {least}");
+    }
+    Ok(())
 }
 
 type Word = [u8; 8];

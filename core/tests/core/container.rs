@@ -128,7 +128,7 @@ fn with_entry(fix_checksum: bool, edit: fn(&mut [u8])) -> Result<Footer> {
 
 fn finish_after(fill: fn() -> Result<u64>) -> Result<Vec<u8>> {
     let mut writer = FileWriter::new(Vec::new(), Header::default())?;
-    assert!(writer.write_with("a", bytes_tensor().descriptor(), |_, _| fill()).is_err());
+    assert!(writer.write_with("a", bytes_tensor().descriptor().clone(), |_, _| fill()).is_err());
     writer.finish(&[])
 }
 

@@ -15,8 +15,8 @@ use parquet::file::metadata::{
 use super::chunks::shared;
 use crate::error::invalid;
 use crate::mapping::tensor_type::{list_child, map_children, retyped};
+use crate::store::Ends;
 use crate::store::Source;
-use crate::table::Ends;
 use crate::{Error, Result};
 
 fn unreadable(error: ParquetError) -> Error {

@@ -19,8 +19,8 @@ use crate::error::{Context, invalid};
 use crate::formats::ipc::logical_batch;
 use crate::formats::{BatchFile, Batches};
 use crate::mapping::import::logical_schema;
-use crate::store::{Object, ReadOptions, Source};
-use crate::table::{BATCH_BYTES, Ends, ZoneStats, row_bytes};
+use crate::store::{Ends, Object, ReadOptions, Source};
+use crate::table::{BATCH_BYTES, ZoneStats, row_bytes};
 
 const MAX_BATCH_ROWS: usize = 1 << 16;
 

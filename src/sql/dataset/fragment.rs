@@ -11,7 +11,9 @@ use hry_core::kernels::Query;
 use crate::Result;
 use crate::error::{Context, invalid};
 use crate::formats::BatchFile;
+use crate::mapping::TensorType;
 use crate::mapping::values::cast;
+use crate::sql::functions::Slice;
 use crate::sql::scan::{Fragment, OpenFragment, Rows, Visit};
 use crate::store::{Object, ReadOptions};
 use crate::table::{Selection, Table, TableReader, ZoneStats, row_bytes};
@@ -196,6 +198,30 @@ impl Rows for OpenTable {
         self.columns
             .stored(column)
             .map_or(Ok(None), |index| self.reader.compare(index, rows, query))
+    }
+
+    fn read_slice(
+        &self,
+        column: usize,
+        rows: &Selection,
+        slice: &Slice,
+    ) -> Result<Option<ArrayRef>> {
+        let (Some(index), Some(tensor)) =
+            (self.columns.stored(column), TensorType::of(self.columns.schema.field(column))?)
+        else {
+            return Ok(None);
+        };
+        if !self.reader.gains_from_spans(index) || !slice.narrows(&tensor.shape) {
+            return Ok(None);
+        }
+        slice
+            .of_span(&tensor.shape, rows.len(), |span| self.reader.read_span(index, rows, span))?
+            .to_array()
+            .map(Some)
+    }
+
+    fn read_tensor(&self, column: usize) -> Result<Option<(Vec<usize>, ArrayRef)>> {
+        self.columns.stored(column).map_or(Ok(None), |index| self.reader.read_tensor(index))
     }
 }
 

@@ -10,12 +10,11 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use fragment::{FileFragment, Origin, RowSource};
 
-use super::scan::Dataset;
+use super::scan::{Dataset, View};
 use crate::Result;
 use crate::error::{Context, ensure, invalid};
-use crate::formats::{Content, OpenFiles};
-use crate::pipeline::{cores, map_in_order};
-use crate::store::REMOTE_OPENS;
+use crate::formats::{Content, OpenFiles, opening_threads};
+use crate::pipeline::map_in_order;
 use crate::table::Table;
 
 /// The table that `files` make. `names` picks tensors, and `schema` is that of a declared table.
@@ -25,11 +24,10 @@ pub(crate) fn rows(
     names: &[String],
     schema: Option<&SchemaRef>,
 ) -> Result<Dataset> {
-    let remote = files.files.first().is_some_and(|(_, file)| file.object.location.is_remote());
     let picked = names.to_vec();
     let mut sources = map_in_order(
         files.files.clone(),
-        if remote { REMOTE_OPENS } else { cores() },
+        opening_threads(files.files.first().map(|(_, file)| &file.object)),
         move |(relative, file)| {
             let source = match &file.content {
                 Content::Tensors(tensors) => RowSource::Table(
@@ -85,6 +83,10 @@ pub(crate) fn rows(
     };
     Ok(Dataset {
         name: name.to_owned(),
+        view: View::Rows {
+            names: names.to_vec(),
+            relative_paths: sources.iter().map(|source| source.0.clone()).collect(),
+        },
         fragments: sources.into_iter().zip(partitions.values).map(fragment).collect(),
         schema,
     })

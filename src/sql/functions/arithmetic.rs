@@ -10,6 +10,7 @@ use super::operand::{Operand, Output};
 use crate::Result;
 use crate::error::{Context, invalid};
 use crate::mapping::rows::{Shapes, TensorRows};
+use crate::mapping::stored::Named;
 use crate::mapping::values::cast;
 use crate::mapping::view::{View, row_major_strides};
 
@@ -36,7 +37,7 @@ pub(super) fn call(operator: Operator, left: Operand, right: Operand) -> Result<
             return Ok(None);
         };
         combine(operator, &left, &right, 1)
-            .and_then(|rows| named.with_values(&rows.masking_null_elements()))
+            .and_then(|rows| Named::of_row(&named.name, &rows.masking_null_elements()))
             .in_tensor(&named.name)
     };
     (0..len).map(row).collect::<Result<_>>().map(Output::Stored)

@@ -22,11 +22,15 @@ const NAME: &str = "tensor_avg";
 type SqlResult<T> = datafusion::common::Result<T>;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct TensorAverage(Signature);
+pub(super) struct TensorAverage {
+    pub signature: Signature,
+    /// The argument's field, for a plan whose own has lost its metadata.
+    pub bound: Option<FieldRef>,
+}
 
 impl Default for TensorAverage {
     fn default() -> Self {
-        Self(Signature::any(1, Volatility::Immutable))
+        Self { signature: Signature::any(1, Volatility::Immutable), bound: None }
     }
 }
 
@@ -43,7 +47,7 @@ impl AggregateUDFImpl for TensorAverage {
     }
 
     fn signature(&self) -> &Signature {
-        &self.0
+        &self.signature
     }
 
     fn return_type(&self, types: &[DataType]) -> SqlResult<DataType> {
@@ -51,13 +55,13 @@ impl AggregateUDFImpl for TensorAverage {
     }
 
     fn return_field(&self, fields: &[FieldRef]) -> SqlResult<FieldRef> {
-        Ok(empty_output(&fields[0])?.field(NAME)?.into())
+        Ok(empty_output(self.bound.as_ref().unwrap_or(&fields[0]))?.field(NAME)?.into())
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> SqlResult<Box<dyn Accumulator>> {
         ensure!(!args.is_distinct, "{NAME} does not take DISTINCT");
         Ok(Box::new(Sums {
-            input: Arc::clone(&args.expr_fields[0]),
+            input: Arc::clone(self.bound.as_ref().unwrap_or(&args.expr_fields[0])),
             shape: Vec::new(),
             sums: Vec::new(),
             count: 0,

@@ -17,6 +17,7 @@ use crate::error::ensure;
 use crate::mapping::dense_tensor;
 use crate::mapping::rows::{Shapes, TensorRows};
 use crate::mapping::values::Numbers;
+use crate::process::on_all_cores;
 
 pub(crate) fn metric_of(function: &ScalarUDF) -> Option<Metric> {
     if let Operation::Distance(metric) =
@@ -99,10 +100,13 @@ fn of_rows(metric: Metric, rows: TensorRows, queries: TensorRows) -> Result<Vec<
             let lengths = [segment.len() as u64, vector.len() as u64];
             check_shapes([rows.shapes.of_row(row), queries.shapes.of_row(other)], lengths)
                 .map_err(|error| error.at_row(row as u64))?;
-            query.take_if(|_| queries.len() > 1);
-            let query = query.get_or_insert_with(|| {
-                Query::new(metric, query_values.values().slice(vector.clone()))
+            // A join, or DataFusion's C interface, repeats one vector for many rows.
+            let vector = query_values.values().slice(vector.clone());
+            query.take_if(|(known, _): &mut (&[u8], _)| {
+                queries.len() > 1 && *known != vector.bytes()
             });
+            let (_, query) =
+                query.get_or_insert_with(|| (vector.bytes(), Query::new(metric, vector)));
             // Rows of one shape that lie end to end go to the kernel together.
             let continues = |next: usize| {
                 let alike = matches!(rows.shapes, Shapes::Fixed(_))
@@ -145,11 +149,10 @@ fn of_stored(metric: Metric, left: Option<Decoder>, right: Option<Decoder>) -> R
         PairSums::of(left.decode(range.clone()).values(), right.decode(range).values())
     };
     let mut sums = PairSums::default();
-    (0..left.len().div_ceil(PIECE))
-        .into_par_iter()
-        .map(piece)
-        .collect::<Vec<_>>()
-        .iter()
-        .for_each(|piece| sums.merge(piece));
+    on_all_cores(|| {
+        (0..left.len().div_ceil(PIECE)).into_par_iter().map(piece).collect::<Vec<_>>()
+    })?
+    .iter()
+    .for_each(|piece| sums.merge(piece));
     Ok(sums.finish(metric))
 }

@@ -5,6 +5,8 @@
 
 mod arithmetic;
 mod average;
+#[cfg(feature = "cluster")]
+pub(crate) mod binding;
 pub(crate) mod distance;
 mod operand;
 mod reduce;
@@ -25,6 +27,7 @@ use datafusion::logical_expr::{
 };
 use hry_core::kernels::{Metric, Reduction};
 use operand::{Operand, Output};
+pub(crate) use slice::Slice;
 
 use crate::error::{Context, ensure, invalid};
 use crate::mapping::stored;
@@ -79,11 +82,13 @@ const FUNCTIONS: [(&str, Operation); 25] = {
     ]
 };
 
-pub(super) fn scalar_functions() -> impl Iterator<Item = ScalarUDF> {
+/// The scalar functions that [`register`](super::register) adds.
+pub fn scalar_functions() -> impl Iterator<Item = ScalarUDF> {
     FUNCTIONS.into_iter().map(|(_, operation)| udf(operation))
 }
 
-pub(super) fn average() -> AggregateUDF {
+/// The aggregate `tensor_avg`.
+pub fn tensor_avg() -> AggregateUDF {
     average::TensorAverage::default().into()
 }
 
@@ -103,6 +108,7 @@ fn udf(operation: Operation) -> ScalarUDF {
         operation,
         aliases,
         signature: Signature::variadic_any(Volatility::Immutable),
+        bound: Vec::new(),
     }
     .into()
 }
@@ -122,12 +128,21 @@ pub(super) fn needs_shape(function: &ScalarUDF, arguments: usize) -> Option<bool
     })
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) fn is_slice(function: &ScalarUDF) -> bool {
+    function
+        .inner()
+        .downcast_ref::<TensorFunction>()
+        .is_some_and(|ours| ours.operation == Operation::Slice)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct TensorFunction {
     name: &'static str,
     operation: Operation,
     aliases: Vec<String>,
     signature: Signature,
+    /// The arguments' fields, for a plan whose own have lost their metadata.
+    bound: Vec<FieldRef>,
 }
 
 /// An argument's field and its values: one for each row, or one for all.
@@ -151,7 +166,12 @@ impl TensorFunction {
                 .ok_or_else(|| invalid!("its second argument must be a literal"))
         };
         let optional = || (arguments.len() > 1).then(constant).transpose();
-        let operand = |index: usize| Operand::new(&arguments[index].field, &arguments[index].array);
+        let operand = |index: usize| {
+            Operand::new(
+                self.bound.get(index).unwrap_or(&arguments[index].field),
+                &arguments[index].array,
+            )
+        };
         match self.operation {
             Operation::Distance(metric) => distance::call(metric, operand(0)?, operand(1)?),
             Operation::Reduce(reduction) if reduce::is_summary(arguments[0].array.data_type()) => {
@@ -253,10 +273,17 @@ impl ScalarUDFImpl for TensorFunction {
             .zip(&args.arg_fields)
             .map(argument)
             .collect::<datafusion::common::Result<Vec<_>>>()?;
-        let parameter = args.args.get(1).and_then(|value| {
-            if let ColumnarValue::Scalar(scalar) = value { Some(scalar) } else { None }
-        });
-        let array = self.named(self.call(&arguments, parameter).and_then(Output::into_array))?;
+        if arguments.iter().any(|argument| argument.array.is_empty()) {
+            return Ok(ColumnarValue::Array(new_empty_array(args.return_type())));
+        }
+        // Planning made sure of a literal, which DataFusion's C interface repeats for each row.
+        let takes_parameter =
+            !matches!(self.operation, Operation::Distance(_) | Operation::Arithmetic(_));
+        let parameter = arguments.get(1).filter(|_| takes_parameter);
+        let parameter =
+            parameter.map(|second| ScalarValue::try_from_array(&second.array, 0)).transpose()?;
+        let array =
+            self.named(self.call(&arguments, parameter.as_ref()).and_then(Output::into_array))?;
         Ok(if constant {
             ColumnarValue::Scalar(ScalarValue::try_from_array(&array, 0)?)
         } else {

@@ -1,6 +1,5 @@
 //! What the functions take and give.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
@@ -33,39 +32,31 @@ impl Named {
         Decoder::new(self.tensor.clone()).in_tensor(&self.name)
     }
 
-    /// Some indices of axis 0, or all values, as one row.
-    pub(super) fn row(
-        &self,
-        pick: impl FnOnce(&[usize]) -> Result<Option<Range<usize>>>,
-    ) -> Result<TensorRows> {
+    /// All values as one row.
+    pub(super) fn row(&self) -> Result<TensorRows> {
         let decoder = self.decoder()?;
-        let mut shape: Vec<usize> = decoder.shape().iter().map(|&size| size as usize).collect();
-        let mut range = 0..decoder.len();
-        if let Some(rows) = pick(&shape)? {
-            let inner = shape[1..].iter().product::<usize>();
-            (range, shape[0]) =
-                ((rows.start * inner) as u64..(rows.end * inner) as u64, rows.len());
-        }
-        ensure!(
-            i32::try_from(range.end - range.start).is_ok(),
-            "it has too many values to hold at once; take a tensor_slice"
-        );
-        Ok(TensorRows::compact(
-            flat_values(&self.tensor, &decoder, range).into_array(None)?,
-            1,
-            Shapes::Fixed(shape),
-            None,
-        ))
+        check_held(decoder.len() as usize)?;
+        let values = flat_values(&self.tensor, &decoder, 0..decoder.len()).into_array(None)?;
+        let shape = decoder.shape().iter().map(|&size| size as usize).collect();
+        Ok(TensorRows::compact(values, 1, Shapes::Fixed(shape), None))
     }
 
-    /// A dense tensor of the one row in `rows`, under this one's name.
-    pub(super) fn with_values(&self, rows: &TensorRows) -> Result<Option<Self>> {
+    /// A dense tensor of the one row in `rows`.
+    pub(crate) fn of_row(name: &str, rows: &TensorRows) -> Result<Option<Self>> {
         let tensor = rows
             .is_valid(0)
             .then(|| dense_tensor(&rows.compact_values()?, rows.shapes.of_row(0)))
             .transpose()?;
-        Ok(tensor.map(|tensor| Self { name: self.name.clone(), tensor }))
+        Ok(tensor.map(|tensor| Self { name: name.to_owned(), tensor }))
     }
+}
+
+pub(super) fn check_held(values: usize) -> Result<()> {
+    ensure!(
+        i32::try_from(values).is_ok(),
+        "it has too many values to hold at once; take a smaller tensor_slice"
+    );
+    Ok(())
 }
 
 /// Applies `work` to each tensor that is not null.
@@ -116,10 +107,9 @@ impl Operand {
     pub fn row(&self, row: usize) -> Result<Option<TensorRows>> {
         let row = row.min(self.len() - 1);
         match self {
-            Self::Stored(tensors) => tensors[row]
-                .as_ref()
-                .map(|tensor| tensor.row(|_| Ok(None)).in_tensor(&tensor.name))
-                .transpose(),
+            Self::Stored(tensors) => {
+                tensors[row].as_ref().map(|tensor| tensor.row().in_tensor(&tensor.name)).transpose()
+            }
             Self::Rows(rows) => Ok(rows.is_valid(row).then(|| {
                 let values = rows.values.slice(rows.segments[row].start, rows.segments[row].len());
                 TensorRows::compact(
@@ -137,7 +127,7 @@ impl Operand {
         match self {
             Self::Rows(rows) => work(rows).map(Output::Rows),
             Self::Stored(tensors) => {
-                each(&tensors, |tensor| tensor.with_values(&work(tensor.row(|_| Ok(None))?)?))
+                each(&tensors, |tensor| Named::of_row(&tensor.name, &work(tensor.row()?)?))
                     .map(Output::Stored)
             }
         }

@@ -17,6 +17,7 @@ use crate::error::{ensure, invalid};
 use crate::mapping::rows::{Shapes, TensorRows};
 use crate::mapping::tensor_type::permute;
 use crate::mapping::values::{Numbers, data_type};
+use crate::process::on_all_cores;
 
 /// Values that one core summarizes at a time.
 const PIECE: u64 = 1 << 20;
@@ -146,9 +147,8 @@ pub(super) fn summarize(operand: Operand) -> Result<ArrayRef> {
         if decoder.len() <= PIECE {
             return Ok(Some(decoder.summarize(0..decoder.len(), Detail::Full)));
         }
-        pieces(&decoder)
-            .map(|range| decoder.summarize(range, Detail::Full))
-            .collect::<Vec<_>>()
+        let summarize = |range| decoder.summarize(range, Detail::Full);
+        on_all_cores(|| pieces(&decoder).map(summarize).collect::<Vec<_>>())?
             .iter()
             .for_each(|piece| whole.merge(piece));
         Ok(Some(whole))

@@ -43,9 +43,7 @@ pub(super) fn values(operand: Operand) -> Result<Output> {
         }
         Operand::Stored(tensors) => {
             let mut lists = ListBuilder::new(Float64Builder::new());
-            for values in
-                each(&tensors, |tensor| Numbers::of(&tensor.row(|_| Ok(None))?.values).map(Some))?
-            {
+            for values in each(&tensors, |tensor| Numbers::of(&tensor.row()?.values).map(Some))? {
                 values
                     .iter()
                     .for_each(|values| lists.values().append_slice(&values.values().to_f64()));

@@ -1,10 +1,16 @@
 //! `tensor_slice`, which takes NumPy's basic indexing as a string.
 
+use std::ops::Range;
 use std::str::FromStr;
 
-use super::operand::{LOST_SHAPE, Operand, Output, each};
+use arrow::array::ArrayRef;
+use arrow::buffer::NullBuffer;
+
+use super::operand::{LOST_SHAPE, Operand, Output, check_held, each};
 use crate::error::{ensure, invalid};
-use crate::mapping::rows::TensorRows;
+use crate::mapping::flat_values;
+use crate::mapping::rows::{Shapes, TensorRows};
+use crate::mapping::stored::Named;
 use crate::mapping::view::{View, row_major_strides};
 use crate::{Error, Result};
 
@@ -18,7 +24,7 @@ enum Index {
 const ALL: Index = Index::Range { start: None, stop: None, step: 1 };
 
 #[derive(Debug)]
-pub(super) struct Slice(Vec<Index>);
+pub(crate) struct Slice(Vec<Index>);
 
 impl FromStr for Slice {
     type Err = Error;
@@ -97,6 +103,41 @@ impl Slice {
         indices.splice(at..at, std::iter::repeat_n(ALL, missing));
         Ok(indices)
     }
+
+    /// The span of axis 0 that the slice touches, and the indices that pick it from that span.
+    fn span(&self, shape: &[usize]) -> Result<(Range<usize>, Vec<Index>)> {
+        let mut indices = self.expand(shape.len())?;
+        let Some(outer) = indices.first_mut() else { return Ok((0..1, indices)) };
+        let (first, count, step) = outer.resolve(shape[0])?;
+        let last = first.wrapping_add_signed(count.saturating_sub(1) as isize * step);
+        *outer = match outer {
+            Index::At(_) => Index::At(0),
+            _ => Index::Range { start: None, stop: None, step: step as i64 },
+        };
+        Ok((first.min(last)..first.max(last) + count.min(1), indices))
+    }
+
+    /// Whether the slice leaves out at least half of axis 0.
+    pub fn narrows(&self, shape: &[usize]) -> bool {
+        self.span(shape)
+            .is_ok_and(|(span, _)| shape.first().is_some_and(|&size| 2 * span.len() <= size))
+    }
+
+    /// Slices `rows` tensors of `shape`. `read` gives the values in a range of each, end to end,
+    /// and the rows that are null, so only the span of axis 0 that is touched need be read.
+    pub fn of_span(
+        &self,
+        shape: &[usize],
+        rows: usize,
+        read: impl FnOnce(Range<u64>) -> Result<(ArrayRef, Option<NullBuffer>)>,
+    ) -> Result<TensorRows> {
+        let ((span, indices), mut shape) = (self.span(shape)?, shape.to_vec());
+        let inner = shape.iter().skip(1).product::<usize>();
+        check_held(span.len() * inner)?;
+        shape.iter_mut().take(1).for_each(|size| *size = span.len());
+        let (values, nulls) = read((span.start * inner) as u64..(span.end * inner) as u64)?;
+        select(&TensorRows::compact(values, rows, Shapes::Fixed(shape), nulls), &indices)
+    }
 }
 
 fn select(rows: &TensorRows, indices: &[Index]) -> Result<TensorRows> {
@@ -131,21 +172,10 @@ pub(super) fn call(operand: Operand, slice: &Slice) -> Result<Output> {
         Operand::Stored(tensors) => tensors,
     };
     let sliced = each(&tensors, |tensor| {
-        // Only the span of axis 0 that the slice touches is decoded.
-        let mut indices = Vec::new();
-        let row = tensor.row(|shape| {
-            indices = slice.expand(shape.len())?;
-            let Some(outer) = indices.first_mut() else { return Ok(None) };
-            let (first, count, step) = outer.resolve(shape[0])?;
-            let last = first.wrapping_add_signed(count.saturating_sub(1) as isize * step);
-            *outer = if let Index::At(_) = outer {
-                Index::At(0)
-            } else {
-                Index::Range { start: None, stop: None, step: step as i64 }
-            };
-            Ok(Some(first.min(last)..first.max(last) + count.min(1)))
-        })?;
-        tensor.with_values(&select(&row, &indices)?)
+        let decoder = tensor.decoder()?;
+        let shape: Vec<_> = decoder.shape().iter().map(|&size| size as usize).collect();
+        let read = |span| Ok((flat_values(&tensor.tensor, &decoder, span).into_array(None)?, None));
+        Named::of_row(&tensor.name, &slice.of_span(&shape, 1, read)?)
     });
     sliced.map(Output::Stored)
 }

@@ -4,12 +4,12 @@ mod literals;
 mod passthrough;
 mod pushdown;
 mod shapes;
-mod wide_rows;
+pub(crate) mod wide_rows;
 
 use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
-pub(super) use passthrough::Passthrough;
+pub(crate) use passthrough::{Passthrough, Purpose};
 
 use super::write::CopyRule;
 use crate::{Format, Storage};

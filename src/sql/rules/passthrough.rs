@@ -17,8 +17,19 @@ type Plan = Arc<dyn ExecutionPlan>;
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 type Run = dyn Fn(&Plan, usize, Arc<TaskContext>) -> Result<Batches> + Send + Sync;
 
+/// What a node is there for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Purpose {
+    /// Reading the wide columns of rows whose addresses the input gives.
+    Fetch,
+    RowLimit(usize),
+    BatchSize(usize),
+    #[cfg(feature = "cluster")]
+    Cluster,
+}
+
 pub(crate) struct Passthrough {
-    name: &'static str,
+    pub purpose: Purpose,
     input: Plan,
     properties: Arc<PlanProperties>,
     run: Arc<Run>,
@@ -26,15 +37,15 @@ pub(crate) struct Passthrough {
 
 impl Passthrough {
     pub fn plan(
-        name: &'static str,
+        purpose: Purpose,
         input: Plan,
         schema: SchemaRef,
         run: impl Fn(&Plan, usize, Arc<TaskContext>) -> Result<Batches> + Send + Sync + 'static,
     ) -> Plan {
-        Self::assemble(name, input, schema, Arc::new(run))
+        Self::assemble(purpose, input, schema, Arc::new(run))
     }
 
-    fn assemble(name: &'static str, input: Plan, schema: SchemaRef, run: Arc<Run>) -> Plan {
+    fn assemble(purpose: Purpose, input: Plan, schema: SchemaRef, run: Arc<Run>) -> Plan {
         let mut properties = Arc::clone(input.properties());
         if schema != input.schema() {
             let equivalence = EquivalenceProperties::new_with_orderings(
@@ -43,25 +54,36 @@ impl Passthrough {
             );
             properties = PlanProperties::clone(&properties).with_eq_properties(equivalence).into();
         }
-        Arc::new(Self { name, input, properties, run })
+        Arc::new(Self { purpose, input, properties, run })
     }
 }
 
 impl fmt::Debug for Passthrough {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct(self.name).field("input", &self.input).finish()
+        f.debug_struct(self.name()).field("input", &self.input).finish()
     }
 }
 
 impl DisplayAs for Passthrough {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name)
+        match self.purpose {
+            Purpose::RowLimit(rows) | Purpose::BatchSize(rows) => {
+                write!(f, "{}: rows={rows}", self.name())
+            }
+            _ => f.write_str(self.name()),
+        }
     }
 }
 
 impl ExecutionPlan for Passthrough {
     fn name(&self) -> &str {
-        self.name
+        match self.purpose {
+            Purpose::Fetch => "HurrayFetchExec",
+            Purpose::RowLimit(_) => "HurrayRowLimitExec",
+            Purpose::BatchSize(_) => "HurrayBatchSizeExec",
+            #[cfg(feature = "cluster")]
+            Purpose::Cluster => "HurrayClusterExec",
+        }
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
@@ -81,7 +103,12 @@ impl ExecutionPlan for Passthrough {
     }
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        Ok(Self::assemble(self.name, children.swap_remove(0), self.schema(), Arc::clone(&self.run)))
+        Ok(Self::assemble(
+            self.purpose,
+            children.swap_remove(0),
+            self.schema(),
+            Arc::clone(&self.run),
+        ))
     }
 
     fn apply_expressions(

@@ -14,6 +14,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
+use crate::sql::HurrayOptions;
 use crate::sql::functions::needs_shape;
 use crate::sql::scan::{Scan, ScanExec};
 
@@ -169,10 +170,15 @@ impl PhysicalOptimizerRule for PushIntoScans {
         true
     }
 
-    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        let options = HurrayOptions::of(config);
+        if !options.pushdown {
+            return Ok(plan);
+        }
         let rewrite = |plan: Plan| {
+            let deferred = if options.late_fetch { defer_wide_columns(&plan)? } else { None };
             Ok(merge_projection(&plan)?
-                .or(defer_wide_columns(&plan)?)
+                .or(deferred)
                 .map_or(Transformed::no(plan), Transformed::yes))
         };
         Ok(plan.transform_up(rewrite)?.data)

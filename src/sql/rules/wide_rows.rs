@@ -20,7 +20,7 @@ use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, TryStreamExt};
 
-use super::Passthrough;
+use super::{Passthrough, Purpose};
 use crate::mapping::tensor_type::retyped;
 use crate::sql::HurrayOptions;
 use crate::sql::scan::ScanExec;
@@ -134,10 +134,18 @@ fn protect_join(join: Plan) -> Result<Transformed<Plan>> {
     });
     let left = recast(left, large)?;
     let most_rows = i32::MAX as usize / widest(&left).max(1);
-    let left = Passthrough::plan(
-        "HurrayRowLimitExec",
-        Arc::clone(&left),
-        left.schema(),
+    let left = limit_rows(left, most_rows);
+    let children = vec![left, Arc::clone(join.children()[1])];
+    with_recast_children(join, children)
+}
+
+/// Fails once `input` has given more than `most_rows`.
+pub(crate) fn limit_rows(input: Plan, most_rows: usize) -> Plan {
+    let schema = input.schema();
+    Passthrough::plan(
+        Purpose::RowLimit(most_rows),
+        input,
+        schema,
         move |input, partition, context| {
             let mut seen = 0;
             let check = move |batch: arrow::array::RecordBatch| {
@@ -151,9 +159,7 @@ fn protect_join(join: Plan) -> Result<Transformed<Plan>> {
             };
             Ok(input.execute(partition, context)?.and_then(check).boxed())
         },
-    );
-    let children = vec![left, Arc::clone(join.children()[1])];
-    with_recast_children(join, children)
+    )
 }
 
 /// `take` also loses the length of a fixed-size list of size 0, so such lists are large lists
@@ -206,8 +212,7 @@ impl PhysicalOptimizerRule for WideRows {
     }
 
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        let batch_bytes =
-            config.extensions.get::<HurrayOptions>().cloned().unwrap_or_default().batch_bytes;
+        let batch_bytes = HurrayOptions::of(config).batch_bytes;
         let batch_size = (batch_bytes / widest(&plan)?.max(1)).max(1);
         let plan = plan.transform_up(protect_join)?.data.transform_up(protect_empty_lists)?.data;
         if batch_size >= usize::from(config.execution.batch_size)
@@ -225,7 +230,7 @@ impl PhysicalOptimizerRule for WideRows {
             })?
             .data;
         Ok(Passthrough::plan(
-            "HurrayBatchSizeExec",
+            Purpose::BatchSize(batch_size),
             Arc::clone(&plan),
             plan.schema(),
             move |input, partition, context| {

@@ -9,7 +9,7 @@ use arrow::array::{
 use arrow::compute::{cast, concat, take};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
@@ -17,7 +17,7 @@ use hry_core::kernels::Query;
 
 use super::Rows;
 use crate::Result;
-use crate::sql::functions::distance;
+use crate::sql::functions::{Slice, distance, is_slice};
 use crate::table::Selection;
 
 pub(super) type Expr = Arc<dyn PhysicalExpr>;
@@ -26,12 +26,17 @@ enum Input {
     Column(usize),
     /// A row's number in the dataset, which stands for the column after the last.
     Address,
-    /// The distance of a column from a constant, which the file may compute in place.
-    Distance {
+    /// A function of a column and a constant, which the file may compute in place.
+    Fused {
         column: usize,
-        query: Query,
+        call: Call,
         plain: Box<Evaluator>,
     },
+}
+
+enum Call {
+    Distance(Query),
+    Slice(Slice),
 }
 
 pub(super) struct Evaluator {
@@ -39,6 +44,7 @@ pub(super) struct Evaluator {
     /// The schema of the inputs, which `exprs` refer to.
     schema: SchemaRef,
     exprs: Vec<Expr>,
+    fuse: bool,
 }
 
 fn batch(schema: &SchemaRef, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
@@ -49,12 +55,15 @@ fn batch(schema: &SchemaRef, arrays: Vec<ArrayRef>, rows: usize) -> Result<Recor
     )?)
 }
 
-/// The column and prepared vector of `distance(column, constant)`, in either order.
-fn fusable(expr: &Expr) -> Option<(usize, Query)> {
+/// The column and prepared constant of a slice, or of a distance in either order.
+fn fusable(expr: &Expr) -> Option<(usize, Call)> {
     let call = expr.downcast_ref::<ScalarFunctionExpr>()?;
-    let (metric, [first, second]) = (distance::metric_of(call.fun())?, call.args()) else {
-        return None;
-    };
+    let [first, second] = call.args() else { return None };
+    if is_slice(call.fun()) {
+        let slice = second.downcast_ref::<Literal>()?.value().try_as_str()??.parse().ok()?;
+        return Some((first.downcast_ref::<Column>()?.index(), Call::Slice(slice)));
+    }
+    let metric = distance::metric_of(call.fun())?;
     let (column, constant) = [(first, second), (second, first)]
         .into_iter()
         .find_map(|(a, b)| Some((a.downcast_ref::<Column>()?, b)))?;
@@ -68,7 +77,11 @@ fn fusable(expr: &Expr) -> Option<(usize, Query)> {
         .ok()?;
     Some((
         column.index(),
-        distance::flat_query(metric, &*constant.return_field(&Schema::empty()).ok()?, &vector)?,
+        Call::Distance(distance::flat_query(
+            metric,
+            &*constant.return_field(&Schema::empty()).ok()?,
+            &vector,
+        )?),
     ))
 }
 
@@ -77,13 +90,13 @@ impl Evaluator {
         let (mut inputs, mut fields): (Vec<Input>, Vec<FieldRef>) = Default::default();
         let mut places = std::collections::HashMap::new();
         let mut rewrite = |expr: Expr| {
-            let place = if let Some((column, query)) = fuse.then(|| fusable(&expr)).flatten() {
-                inputs.push(Input::Distance {
+            let place = if let Some((column, call)) = fuse.then(|| fusable(&expr)).flatten() {
+                fields.push(expr.return_field(table)?.as_ref().clone().with_nullable(true).into());
+                inputs.push(Input::Fused {
                     column,
-                    query,
+                    call,
                     plain: Self::new(&[expr], table, false)?.into(),
                 });
-                fields.push(Field::new("distance", DataType::Float64, true).into());
                 inputs.len() - 1
             } else if let Some(column) = expr.downcast_ref::<Column>().map(Column::index) {
                 *places.entry(column).or_insert_with(|| {
@@ -104,12 +117,12 @@ impl Evaluator {
             .iter()
             .map(|expr| Ok(Arc::clone(expr).transform_down(&mut rewrite)?.data))
             .collect::<Result<_>>()?;
-        Ok(Self { inputs, schema: Arc::new(Schema::new(fields)), exprs })
+        Ok(Self { inputs, schema: Arc::new(Schema::new(fields)), exprs, fuse })
     }
 
     pub fn columns(&self) -> impl Iterator<Item = usize> + '_ {
         self.inputs.iter().filter_map(|input| match input {
-            Input::Column(column) | Input::Distance { column, .. } => Some(*column),
+            Input::Column(column) | Input::Fused { column, .. } => Some(*column),
             Input::Address => None,
         })
     }
@@ -127,9 +140,15 @@ impl Evaluator {
                 Input::Address => Arc::new(UInt64Array::from_iter_values(
                     selection.rows().map(|row| first_address + row),
                 )),
-                Input::Distance { column, query, plain } => {
-                    match rows.compare(*column, selection, query)? {
-                        Some(distances) => distance::without_nan(distances),
+                Input::Fused { column, call, plain } => {
+                    let fused = match call {
+                        Call::Distance(query) => {
+                            rows.compare(*column, selection, query)?.map(distance::without_nan)
+                        }
+                        Call::Slice(slice) => rows.read_slice(*column, selection, slice)?,
+                    };
+                    match fused {
+                        Some(array) => array,
                         None => plain.evaluate(rows, selection, first_address)?.remove(0),
                     }
                 }
@@ -158,7 +177,8 @@ impl Evaluator {
         rows: &dyn Rows,
         selection: &Selection,
     ) -> Result<Option<ArrayRef>> {
-        let ([Input::Column(column)], false) = (&self.inputs[..], is_volatile(&self.exprs[0]))
+        let ([Input::Column(column)], false) =
+            (&self.inputs[..], !self.fuse || is_volatile(&self.exprs[0]))
         else {
             return Ok(None);
         };

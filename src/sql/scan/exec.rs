@@ -34,7 +34,7 @@ use super::evaluate::{Expr, address_field};
 use super::{Fetch, Scan, prune};
 use crate::mapping::values::copy_runs;
 use crate::sql::config::HurrayOptions;
-use crate::sql::rules::Passthrough;
+use crate::sql::rules::{Passthrough, Purpose};
 use crate::store::{Counters, ReadOptions};
 
 #[derive(Debug)]
@@ -58,8 +58,9 @@ impl ScanExec {
     fn with_counters(mut scan: Scan, counters: Arc<Counters>) -> Arc<dyn ExecutionPlan> {
         let width = scan.dataset.schema.fields().len();
         let sorted = |expr: &Expr| {
-            column_of(expr)
-                .is_some_and(|column| column < width && prune::is_sorted(&scan.dataset, column))
+            column_of(expr).is_some_and(|column| {
+                scan.pushdown && column < width && prune::is_sorted(&scan.dataset, column)
+            })
         };
         let orderings = scan.exprs.iter().enumerate().filter(|(_, expr)| sorted(expr));
         let orderings = orderings.map(|(index, _)| {
@@ -119,14 +120,14 @@ impl ScanExec {
             fields[index] = address_field().as_ref().clone().with_name(fields[index].name()).into();
         }
         scan.schema = Arc::new(Schema::new(fields));
-        let fetch = Arc::new(Fetch {
-            dataset: Arc::clone(&scan.dataset),
-            columns: late.iter().filter_map(|&index| self.source_column(index)).collect(),
-        });
+        let fetch = Arc::new(Fetch::new(
+            &scan.dataset,
+            late.iter().filter_map(|&index| self.source_column(index)).collect(),
+        ));
         let (schema, counters) = (Arc::clone(&self.scan.schema), Arc::clone(&self.counters));
         let input = narrow(Self::with_counters(scan, Arc::clone(&counters)))?;
         Ok(Passthrough::plan(
-            "HurrayFetchExec",
+            Purpose::Fetch,
             input,
             Arc::clone(&schema),
             move |input, partition, context| {
@@ -168,7 +169,8 @@ impl ScanExec {
         let Some(rows) = dataset.rows().map(|rows| rows as usize) else {
             return Statistics::new_unknown(&self.scan.schema);
         };
-        let whole = filters.is_empty() && limit.is_none_or(|limit| limit >= rows);
+        let whole =
+            self.scan.pushdown && filters.is_empty() && limit.is_none_or(|limit| limit >= rows);
         let column = |index| {
             self.source_column(index)
                 .filter(|_| whole)
@@ -203,13 +205,7 @@ fn piece(
 }
 
 fn read_options(context: &TaskContext, counters: &Arc<Counters>) -> ReadOptions {
-    let options = context
-        .session_config()
-        .options()
-        .extensions
-        .get::<HurrayOptions>()
-        .cloned()
-        .unwrap_or_default();
+    let options = HurrayOptions::of(context.session_config().options());
     ReadOptions {
         map_files: options.map_files,
         verify_checksums: options.verify_checksums,
@@ -333,8 +329,9 @@ impl ExecutionPlan for ScanExec {
         scan.dynamic_filters
             .extend(filters.filter_map(|filter| projection.unproject_expr(filter).ok()));
         let answer = FilterPushdownPropagation::all_unsupported(offered);
-        let changed =
-            scan.dynamic_filters.len() > self.scan.dynamic_filters.len() && scan.limit.is_none();
+        let changed = scan.dynamic_filters.len() > self.scan.dynamic_filters.len()
+            && scan.limit.is_none()
+            && scan.pushdown;
         Ok(if changed {
             answer.with_updated_node(Self::with_counters(scan, Arc::clone(&self.counters)))
         } else {

@@ -5,6 +5,7 @@
 
 mod evaluate;
 mod exec;
+mod fetch;
 mod prune;
 mod run;
 
@@ -15,9 +16,11 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Float64Array};
 use arrow::datatypes::SchemaRef;
 pub(crate) use exec::ScanExec;
+pub(crate) use fetch::Fetch;
 use hry_core::kernels::Query;
-pub(crate) use run::{Fetch, Scan};
+pub(crate) use run::{Scan, threads};
 
+use super::functions::Slice;
 use crate::Result;
 use crate::store::{Object, ReadOptions};
 use crate::table::{Selection, ZoneStats};
@@ -28,6 +31,22 @@ pub(crate) struct Dataset {
     pub name: String,
     pub schema: SchemaRef,
     pub fragments: Vec<Box<dyn Fragment>>,
+    #[cfg_attr(
+        not(feature = "cluster"),
+        expect(dead_code, reason = "only executors open it again")
+    )]
+    pub view: View,
+}
+
+/// What a dataset shows of its files.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub(crate) enum View {
+    /// The rows of the tensors in `names`, or of all. Each file has its path below the dataset.
+    Rows {
+        names: Vec<String>,
+        relative_paths: Vec<String>,
+    },
+    Catalog,
 }
 
 /// One file of a dataset. Columns are numbered as in the dataset's schema.
@@ -80,6 +99,19 @@ pub(crate) trait Rows {
         _rows: &Selection,
         _query: &Query,
     ) -> Result<Option<Float64Array>> {
+        Ok(None)
+    }
+    /// A slice of each of the column's tensors, if that takes less than reading them whole.
+    fn read_slice(
+        &self,
+        _column: usize,
+        _rows: &Selection,
+        _slice: &Slice,
+    ) -> Result<Option<ArrayRef>> {
+        Ok(None)
+    }
+    /// All values of the column, flat and without a copy where they allow it, if it is one tensor.
+    fn read_tensor(&self, _column: usize) -> Result<Option<(Vec<usize>, ArrayRef)>> {
         Ok(None)
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::conjunction;
 use datafusion::physical_expr::expressions::Column;
@@ -17,14 +17,16 @@ use parking_lot::Mutex;
 use super::evaluate::{Evaluator, Expr};
 use super::prune::Pruner;
 use super::{Dataset, Fragment, OpenFragment, Rows};
+use crate::Result;
 use crate::error::Context;
 use crate::pipeline::{Emit, Pipeline, cores};
 use crate::store::ReadOptions;
 use crate::table::{BATCH_BYTES, Selection};
-use crate::{Error, Result};
 
 /// Parts that are fetched at once from an object store.
 const REMOTE_THREADS: usize = 16;
+/// The bytes of a row past which a column is wide, and very wide.
+const WIDTH_CLASSES: [usize; 2] = [256, 1024];
 const MAX_PART_ROWS: u64 = 1 << 16;
 
 /// What to read from a dataset.
@@ -38,6 +40,12 @@ pub(crate) struct Scan {
     pub schema: SchemaRef,
     /// No more than this many rows are needed.
     pub limit: Option<usize>,
+    /// The only rows to read of each fragment, if not all. They do not split an unseekable zone.
+    pub spans: Option<Vec<Range<u64>>>,
+    /// Without it, every row is read and every expression sees plain arrays.
+    pub pushdown: bool,
+    /// Check checksums, whatever the session says.
+    pub verify_checksums: bool,
     pub files_pruned: Count,
     pub rows_pruned: Count,
 }
@@ -80,7 +88,7 @@ fn batch_rows(fragment: &dyn Fragment, columns: impl Iterator<Item = usize>) -> 
     ((BATCH_BYTES / bytes) as u64).clamp(1, MAX_PART_ROWS)
 }
 
-fn first_addresses(dataset: &Dataset) -> Vec<u64> {
+pub(super) fn first_addresses(dataset: &Dataset) -> Vec<u64> {
     dataset
         .fragments
         .iter()
@@ -90,20 +98,10 @@ fn first_addresses(dataset: &Dataset) -> Vec<u64> {
         .collect()
 }
 
-fn threads(dataset: &Dataset) -> usize {
+pub(crate) fn threads(dataset: &Dataset) -> usize {
     let remote =
         dataset.fragments.first().is_some_and(|fragment| fragment.object().location.is_remote());
     if remote { REMOTE_THREADS.max(cores()) } else { cores() }
-}
-
-/// Calls `work` on the selection, or on its halves if it turns out too large.
-fn in_pieces(selection: Selection, work: &mut dyn FnMut(Selection) -> Result<()>) -> Result<()> {
-    match work(selection.clone()) {
-        Err(Error::BatchTooLarge) if selection.len() > 1 => {
-            selection.halves().into_iter().try_for_each(|half| in_pieces(half, work))
-        }
-        other => other,
-    }
 }
 
 impl Scan {
@@ -123,25 +121,52 @@ impl Scan {
             filters: Vec::new(),
             dynamic_filters: Vec::new(),
             limit: None,
+            spans: None,
+            pushdown: true,
+            verify_checksums: false,
             files_pruned: Count::new(),
             rows_pruned: Count::new(),
         })
     }
 
-    pub fn start(self, options: ReadOptions) -> Result<Pipeline<RecordBatch>> {
+    pub fn start(self, mut options: ReadOptions) -> Result<Pipeline<RecordBatch>> {
+        options.verify_checksums |= self.verify_checksums;
+        let run = self.prepare(options)?;
+        Ok(Pipeline::spawn(run.parts.len(), threads(&run.scan.dataset), move |part, emit| {
+            let part = &run.parts[part];
+            run.read(part, emit)
+                .in_file(&run.scan.dataset.fragments[part.fragment].object().location)
+        }))
+    }
+
+    /// The fragment and rows of each part that pruning leaves, in order.
+    #[cfg(feature = "cluster")]
+    pub fn parts(self) -> Result<Vec<(usize, Range<u64>)>> {
+        Ok(self
+            .prepare(ReadOptions::default())?
+            .parts
+            .into_iter()
+            .map(|part| (part.fragment, part.rows))
+            .collect())
+    }
+
+    fn prepare(self, options: ReadOptions) -> Result<Run> {
         let dataset = Arc::clone(&self.dataset);
-        let compile =
-            |filter: &Expr| Evaluator::new(std::slice::from_ref(filter), &dataset.schema, true);
+        let compile = |filter: &Expr| {
+            Evaluator::new(std::slice::from_ref(filter), &dataset.schema, self.pushdown)
+        };
         let mut filters = self.filters.iter().map(compile).collect::<Result<Vec<_>>>()?;
         // Filters on wide columns go last. Others keep their order, since one may guard the next.
-        filters
-            .sort_by_key(|filter| filter.columns().any(|column| dataset.row_bytes(column) > 256));
-        let projection = Evaluator::new(&self.exprs, &dataset.schema, true)?;
+        let class =
+            |column| WIDTH_CLASSES.partition_point(|&bytes| bytes < dataset.row_bytes(column));
+        filters.sort_by_key(|filter| filter.columns().map(class).max().unwrap_or(0));
+        let projection = Evaluator::new(&self.exprs, &dataset.schema, self.pushdown)?;
         let mut columns: Vec<_> =
             filters.iter().chain([&projection]).flat_map(Evaluator::columns).collect();
         columns.sort_unstable();
         columns.dedup();
-        let pruner = Pruner::new(&conjunction(self.filters.iter().cloned()), &dataset.schema);
+        let pruning = self.filters.iter().filter(|_| self.pushdown).cloned();
+        let pruner = Pruner::new(&conjunction(pruning), &dataset.schema);
         let mut run = Run {
             scan: self,
             options,
@@ -154,11 +179,7 @@ impl Scan {
             slots: Vec::new(),
         };
         run.plan();
-        Ok(Pipeline::spawn(run.parts.len(), threads(&dataset), move |part, emit| {
-            let part = &run.parts[part];
-            run.read(part, emit)
-                .in_file(&run.scan.dataset.fragments[part.fragment].object().location)
-        }))
+        Ok(run)
     }
 }
 
@@ -197,6 +218,10 @@ impl Run {
             }
             self.scan.files_pruned.add(usize::from(spans.is_empty()));
             for (zone, mut rows) in spans {
+                if let Some(only) = self.scan.spans.as_ref().map(|spans| &spans[index]) {
+                    rows = rows.start.max(only.start)
+                        ..rows.end.min(only.end).max(rows.start.max(only.start));
+                }
                 let taken = wanted.min(rows.end - rows.start);
                 wanted -= taken;
                 rows.end = if fragment.is_seekable() || taken == 0 {
@@ -278,7 +303,7 @@ impl Run {
             for selection in
                 std::mem::take(&mut survivors).into_iter().filter(|selection| selection.len() > 0)
             {
-                in_pieces(selection, &mut |selection| {
+                selection.in_pieces(&mut |selection| {
                     filter.filter(rows, &selection).map(|kept| survivors.push(kept))
                 })?;
             }
@@ -289,7 +314,7 @@ impl Run {
                 .step_by(step)
                 .map(|start| selection.slice(start, step.min(selection.len() - start)))
             {
-                in_pieces(piece, &mut |piece| {
+                piece.in_pieces(&mut |piece| {
                     let arrays = self.projection.evaluate(rows, &piece, slot.first_address);
                     let arrays = arrays.map_err(|error| {
                         error.renumber_row(&|row| piece.rows().nth(row as usize).unwrap_or(row))
@@ -306,74 +331,5 @@ impl Run {
             }
         }
         Ok(())
-    }
-}
-
-/// Reads columns of rows that are known by their addresses.
-#[derive(Debug)]
-pub(crate) struct Fetch {
-    pub dataset: Arc<Dataset>,
-    pub columns: Vec<usize>,
-}
-
-impl Fetch {
-    /// One array for each column, in the order of `addresses`.
-    pub fn read(&self, addresses: &[u64], options: &ReadOptions) -> Result<Vec<ArrayRef>> {
-        let firsts = first_addresses(&self.dataset);
-        let mut sorted = addresses.to_vec();
-        sorted.sort_unstable();
-        sorted.dedup();
-        let fragment_of = |address: u64| firsts.partition_point(|&first| first <= address) - 1;
-        let groups: Vec<_> = sorted
-            .chunk_by(|&a, &b| fragment_of(a) == fragment_of(b) && a >> 31 == b >> 31)
-            .collect();
-        let tasks = groups.iter().map(|group| {
-            let (fragment, picked) =
-                (fragment_of(group[0]), group.iter().map(|address| (address - group[0]) as u32));
-            let span = group[0] - firsts[fragment]..group[group.len() - 1] + 1 - firsts[fragment];
-            (fragment, Selection { span, picked: Some(UInt32Array::from_iter_values(picked)) })
-        });
-        let (dataset, columns, options) =
-            (Arc::clone(&self.dataset), self.columns.clone(), options.clone());
-        let pieces = crate::pipeline::map_in_order(
-            tasks.collect(),
-            threads(&self.dataset),
-            move |(fragment, selection)| {
-                let (fragment, mut pieces) = (&dataset.fragments[*fragment], Vec::new());
-                let mut read = |rows: &dyn Rows, _| {
-                    in_pieces(selection.clone(), &mut |piece| {
-                        pieces.push(
-                            columns
-                                .iter()
-                                .map(|&column| rows.read(column, &piece))
-                                .collect::<Result<Vec<_>>>()?,
-                        );
-                        Ok(())
-                    })
-                };
-                fragment
-                    .open(&options)
-                    .and_then(|open| open.visit(selection.span.clone(), &columns, &mut read))
-                    .in_file(&fragment.object().location)?;
-                Ok(pieces)
-            },
-        )?;
-        let pieces: Vec<_> = pieces.into_iter().flatten().collect();
-        let places: Vec<_> = pieces
-            .iter()
-            .enumerate()
-            .flat_map(|(piece, arrays)| (0..arrays[0].len()).map(move |row| (piece, row)))
-            .collect();
-        let order: Vec<_> = addresses
-            .iter()
-            .map(|address| places[sorted.partition_point(|known| known < address)])
-            .collect();
-        let column = |index: usize| {
-            arrow::compute::interleave(
-                &pieces.iter().map(|arrays| &*arrays[index]).collect::<Vec<_>>(),
-                &order,
-            )
-        };
-        Ok((0..self.columns.len()).map(column).collect::<Result<_, _>>()?)
     }
 }

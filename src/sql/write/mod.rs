@@ -1,6 +1,7 @@
 //! Writing a table: to one file, or to a directory of parts. `COPY`, `INSERT` and `convert` all
 //! come here.
 
+mod cancel;
 mod checkpoint;
 mod options;
 mod part;
@@ -12,10 +13,12 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
+pub(crate) use cancel::cancellable;
 pub(crate) use checkpoint::{Checkpoint, is_checkpoint, read_rows as read_checkpoint_rows};
+use hry_core::encode::Encoding;
 pub use options::WriteOptions;
 use part::Part;
-pub(super) use sink::{CopyRule, FileType, TableSink};
+pub(crate) use sink::{CopyRule, FileType, TableSink};
 
 use crate::error::{Context, ensure};
 use crate::store::{DirectoryWrite, Location, Object, SpoolSpace, StagedFile, WriteMode};
@@ -71,7 +74,7 @@ pub(crate) struct Destination {
 pub(crate) struct Output<'a> {
     destination: &'a Destination,
     sources: &'a [Arc<Object>],
-    directory: Option<DirectoryWrite>,
+    pub directory: Option<DirectoryWrite>,
     pub space: Arc<SpoolSpace>,
     pub progress: Progress,
     report: Report,
@@ -79,7 +82,7 @@ pub(crate) struct Output<'a> {
 
 impl Destination {
     /// A known extension, or a pipe, is one file. Anything else is a directory of `default` files.
-    pub fn new(location: Location, options: WriteOptions, default: Format) -> Result<Self> {
+    pub fn new(location: Location, mut options: WriteOptions, default: Format) -> Result<Self> {
         let named = Format::of_extension(&location).filter(|_| !location.is_directory());
         let check = || {
             ensure!(
@@ -98,6 +101,13 @@ impl Destination {
         } else {
             default
         });
+        for (column, stored) in std::mem::take(&mut options.narrow_types) {
+            if format.is_hurray()
+                && options.encodings.find(&column, stored.is_float(), usize::MAX).is_none()
+            {
+                options.encodings.push(glob::Pattern::escape(&column), Encoding::Cast(stored));
+            }
+        }
         let mode = if options.overwrite { WriteMode::Overwrite } else { WriteMode::Create };
         Ok(Self { is_file: named.is_some() || location.is_pipe(), location, format, mode, options })
     }
@@ -117,7 +127,7 @@ impl Destination {
                 Format::of_listed(object).is_ok_and(|format| format == Some(self.format))
             };
             let directory = (!self.is_file)
-                .then(|| DirectoryWrite::begin(self.location.clone(), self.mode, sources, is_data))
+                .then(|| DirectoryWrite::begin(self.location.clone(), &self.mode, sources, is_data))
                 .transpose()?;
             let mut output = Output {
                 destination: self,
@@ -142,41 +152,50 @@ impl Destination {
         sources: &[Arc<Object>],
         progress: &Progress,
     ) -> Result<Report> {
-        self.write(sources, progress, |output| {
-            let reshape = reshape::Reshape::new(schema, &self.options.shapes)?;
-            self.options
-                .encodings
-                .check(schema.fields().iter().map(|field| field.name().as_str()))?;
-            let (mut rows, schema) = (0, Arc::clone(&reshape.schema));
-            // A fault in the data lies in the source, if there is just one.
-            let source = if let [source] = sources { &source.location } else { &self.location };
-            let batches = batches.map(|batch| {
-                let (batch, before) = (batch?, rows);
-                rows += batch.num_rows() as u64;
-                progress.advance(batch.num_rows() as u64)?;
-                reshape
-                    .apply(&batch)
-                    .map_err(|error| error.renumber_row(&|row| before + row))
-                    .in_file(source)
-            });
-            match &self.options.partition_by[..] {
-                [] => output.write_parts("", &schema, batches)?,
-                keys => partitioned::write(output, &schema, keys, batches)?,
-            }
-            Ok(rows)
-        })
+        self.write(sources, progress, |output| output.write_table(schema, batches))
     }
 }
 
 impl Output<'_> {
+    /// Writes the batches as the options say, and gives the number of rows.
+    pub fn write_table(
+        &mut self,
+        schema: &SchemaRef,
+        batches: impl Iterator<Item = Result<RecordBatch>>,
+    ) -> Result<u64> {
+        let (destination, sources, progress) =
+            (self.destination, self.sources, self.progress.clone());
+        let options = &destination.options;
+        let reshape = reshape::Reshape::new(schema, &options.shapes)?;
+        options.encodings.check(schema.fields().iter().map(|field| field.name().as_str()))?;
+        let (mut rows, schema) = (0, Arc::clone(&reshape.schema));
+        // A fault in the data lies in the source, if there is just one.
+        let source = if let [source] = sources { &source.location } else { &destination.location };
+        let batches = batches.map(|batch| {
+            let (batch, before) = (batch?, rows);
+            rows += batch.num_rows() as u64;
+            progress.advance(batch.num_rows() as u64)?;
+            reshape
+                .apply(&batch)
+                .map_err(|error| error.renumber_row(&|row| before + row))
+                .in_file(source)
+        });
+        match &options.partition_by[..] {
+            [] => self.write_parts("", &schema, batches)?,
+            keys => partitioned::write(self, &schema, keys, batches)?,
+        }
+        Ok(rows)
+    }
+
     /// The destination's one file, or the next part in `partition`.
     pub fn stage(&mut self, partition: &str) -> Result<StagedFile> {
         let (Destination { location, format, mode, .. }, scratch, progress) =
             (self.destination, self.space.directory(), self.progress.clone());
         match &mut self.directory {
+            // The name is new, and a repeated request must not fail on its own first attempt.
             Some(directory) => StagedFile::create(
                 directory.next_part(partition, format.extension())?,
-                false,
+                true,
                 scratch,
                 progress,
             ),
@@ -191,8 +210,9 @@ impl Output<'_> {
     }
 
     pub fn publish(&mut self, file: StagedFile, savings: Vec<Saving>) -> Result<()> {
+        self.directory.iter().try_for_each(DirectoryWrite::check_wanted)?;
         self.report.add_file(file.publish()?, savings);
-        Ok(())
+        self.directory.iter().try_for_each(DirectoryWrite::check_wanted)
     }
 
     /// Writes at least one file, and starts another whenever a part of a directory is full.

@@ -1,8 +1,8 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
+use hry_core::ElementType;
 use hry_core::encode::Encoding;
-
 use hry_core::values::ValueType;
 
 use crate::error::{ensure, invalid};
@@ -22,12 +22,19 @@ pub struct WriteOptions {
     pub shapes: Vec<(String, Vec<usize>)>,
     /// Columns or tensors to cast or quantize.
     pub encodings: Encodings,
+    /// The types that columns had before they became Arrow. They are stored so again, unless
+    /// `encodings` says otherwise or the format lacks the type.
+    pub narrow_types: Vec<(String, ElementType)>,
     /// Columns whose values become Hive directories.
     pub partition_by: Vec<String>,
     /// The most bytes of values in one part of a directory.
     pub max_file_size: u64,
     /// Where to keep what does not fit in memory. By default, beside a local destination.
     pub temp_dir: Option<PathBuf>,
+    /// What [`Self::set`] was given, which another process can repeat.
+    pub(crate) spelled: Vec<(String, String)>,
+    /// Whether SQL gave settings for the object store with them, which stay in this process.
+    pub(crate) has_storage_options: bool,
 }
 
 impl Default for WriteOptions {
@@ -37,9 +44,12 @@ impl Default for WriteOptions {
             format: None,
             shapes: Vec::new(),
             encodings: Encodings::default(),
+            narrow_types: Vec::new(),
             partition_by: Vec::new(),
             max_file_size: 1 << 30,
             temp_dir: None,
+            spelled: Vec::new(),
+            has_storage_options: false,
         }
     }
 }
@@ -101,6 +111,7 @@ impl WriteOptions {
                 ));
             }
         }
+        self.spelled.push((option.to_owned(), text.to_owned()));
         Ok(())
     }
 
@@ -138,7 +149,9 @@ impl WriteOptions {
                     value.split(';').try_for_each(|part| options.set(option, part.trim()))?
                 }
                 Some(option) => options.set(option, value)?,
-                None => storage = storage.with_option(key, value),
+                None => {
+                    (storage, options.has_storage_options) = (storage.with_option(key, value), true)
+                }
             }
         }
         Ok((storage, options))

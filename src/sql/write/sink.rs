@@ -19,14 +19,12 @@ use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{DmlStatement, Expr, LogicalPlan, TableType, WriteOp};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
-use futures::StreamExt;
-use futures::future::Either;
 
-use super::{Destination, WriteOptions};
+use super::{Destination, WriteOptions, cancellable};
+use crate::sql::HurrayOptions;
 use crate::sql::scan::ScanExec;
-use crate::sql::{HurrayOptions, blocking};
 use crate::store::Object;
-use crate::{Error, Format, Progress, Storage};
+use crate::{Format, Storage};
 
 /// Makes a name known to `STORED AS`, and as an extension. [`CopyRule`] does the rest.
 #[derive(Debug)]
@@ -150,11 +148,11 @@ impl TableProvider for CopyTarget {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct TableSink {
-    schema: SchemaRef,
-    destination: Destination,
-    sources: Vec<Arc<Object>>,
+    pub schema: SchemaRef,
+    pub destination: Destination,
+    pub sources: Vec<Arc<Object>>,
 }
 
 impl TableSink {
@@ -181,19 +179,6 @@ impl DisplayAs for TableSink {
     }
 }
 
-/// Stops the writer's thread if the query is dropped.
-struct CancelOnDrop(
-    Progress,
-    #[expect(dead_code, reason = "dropping it wakes the writer")]
-    futures::channel::oneshot::Sender<()>,
-);
-
-impl Drop for CancelOnDrop {
-    fn drop(&mut self) {
-        self.0.cancel();
-    }
-}
-
 #[async_trait]
 impl DataSink for TableSink {
     fn schema(&self) -> &SchemaRef {
@@ -202,34 +187,15 @@ impl DataSink for TableSink {
 
     async fn write_all(
         &self,
-        mut data: SendableRecordBatchStream,
+        data: SendableRecordBatchStream,
         context: &Arc<TaskContext>,
     ) -> Result<u64> {
-        let (schema, mut destination, sources) =
-            (Arc::clone(&self.schema), self.destination.clone(), self.sources.clone());
-        let configured = context
-            .session_config()
-            .options()
-            .extensions
-            .get::<HurrayOptions>()
-            .and_then(|options| options.temp_dir.clone());
+        let Self { schema, mut destination, sources } = self.clone();
+        let configured = HurrayOptions::of(context.session_config().options()).temp_dir;
         destination.options.temp_dir = destination.options.temp_dir.or(configured.map(Into::into));
-        let ((alive, mut dropped), progress, runtime) = (
-            futures::channel::oneshot::channel(),
-            Progress::default(),
-            tokio::runtime::Handle::current(),
-        );
-        let _guard = CancelOnDrop(progress.clone(), alive);
-        blocking(move || {
-            // A dropped query must look like a failure, never like the end of the data.
-            let next = || match runtime.block_on(futures::future::select(&mut dropped, data.next()))
-            {
-                Either::Left(_) => Some(Err(Error::Cancelled)),
-                Either::Right((batch, _)) => batch.map(|batch| Ok(batch?)),
-            };
-            Ok(destination
-                .write_table(&schema, std::iter::from_fn(next), &sources, &progress)?
-                .rows)
+        cancellable(move |query| {
+            let progress = query.progress.clone();
+            Ok(destination.write_table(&schema, query.pull(data), &sources, &progress)?.rows)
         })
         .await
     }

@@ -1,0 +1,119 @@
+"""Files as a table."""
+
+import os
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from . import _hry
+from ._engine import Path, StorageOptions, engine
+from ._rows import Rows
+
+Columns = Sequence[str] | None
+
+
+def names(columns: Columns) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(columns or [])
+
+
+class Table(Rows):
+    """The files that a path named when it was opened, in source order. See :func:`open`.
+
+    A table that is pickled, or inherited by a forked process, opens its path again there.
+    """
+
+    def __init__(
+        self, path: Path, tensors: Columns = None, storage_options: StorageOptions = None
+    ) -> None:
+        path = os.fspath(path)
+        # The working directory may change, here or in a worker.
+        self._path = path if "://" in path else os.path.join(os.getcwd(), path)  # noqa: PTH109, PTH118
+        self._tensors = names(tensors)
+        self._storage_options = dict(storage_options or {})
+        self._opened: dict[int, _hry.Table] = {}
+        self._schema = pa.schema(self._native)
+        self._length: int | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (self._path, self._tensors, self._storage_options)
+
+    @property
+    def _native(self) -> _hry.Table:
+        if os.getpid() not in self._opened:
+            opened = engine(self._storage_options).open(self._path, self._tensors)
+            self._opened[os.getpid()] = opened
+        return self._opened[os.getpid()]
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The columns. Those of tensors have the type ``arrow.fixed_shape_tensor``."""
+        return self._schema
+
+    def __len__(self) -> int:
+        if self._length is None:
+            self._length = self._native.rows()
+        return self._length
+
+    def _stream(self) -> _hry.Stream:
+        return self._native.scan([])
+
+    def __datafusion_table_provider__(self, session: object) -> object:
+        return self._native.provider(session)
+
+    def numpy(self, column: str, *, masked: bool = False) -> npt.NDArray[Any]:
+        """A whole column, with the rows on axis 0.
+
+        A plain tensor in one local file is a read-only view of the mapped file, which stays valid
+        for as long as it is referenced. Quantized and narrow types come back as values.
+
+        Nulls are an error, unless ``masked`` asks for a masked array.
+        """
+        shape, exported = self._native.values(column)
+        values = pa.array(exported)
+        if pa.types.is_dictionary(values.type):
+            values = values.dictionary_decode()
+        if not masked:
+            if values.null_count:
+                raise _hry.Error(f"column `{column}` has nulls; use masked=True")
+            return values.to_numpy(zero_copy_only=False).reshape(shape)
+        mask = values.is_null().to_numpy(zero_copy_only=False)
+        present = values.drop_null().to_numpy(zero_copy_only=False)
+        data = np.zeros(len(values), present.dtype)
+        data[~mask] = present
+        return np.ma.masked_array(data, mask).reshape(shape)
+
+    def take(self, rows: npt.ArrayLike, columns: Columns = None) -> pa.Table:
+        """The rows at some positions, in that order. Negative ones count from the end."""
+        positions, length = np.atleast_1d(rows), len(self)
+        if positions.ndim != 1 or (positions.size and positions.dtype.kind not in "iu"):
+            raise TypeError("rows must be a sequence of integers")
+        outside = positions[(positions >= length) | (positions < -length)]
+        if outside.size:
+            raise IndexError(f"a table of {length} rows has no row {outside[0]}")
+        wrapped = (positions.astype(np.int64) % max(length, 1)).astype(np.uint64)
+        taken = self._native.take(pa.array(wrapped), names(columns))
+        return pa.RecordBatchReader.from_stream(taken).read_all()
+
+    def batches(
+        self, size: int, columns: Columns = None, *, shuffle: bool = False, seed: int | None = None
+    ) -> pa.RecordBatchReader:
+        """Every row once, in record batches of ``size`` rows that are read ahead on all cores.
+
+        ``shuffle`` permutes all rows, the same way for the same ``seed``.
+        """
+        if seed is None:
+            seed = secrets.randbits(64)
+        batches = self._native.batches(max(size, 0), names(columns), seed if shuffle else None)
+        return pa.RecordBatchReader.from_stream(batches)
+
+
+def open(path: Path, tensors: Columns = None, *, storage_options: StorageOptions = None) -> Table:
+    """Opens a file, directory, glob or URL as a table whose columns are its tensors.
+
+    ``tensors`` picks some of them, such as from a checkpoint.
+    """
+    return Table(path, tensors, storage_options)

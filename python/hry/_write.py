@@ -1,0 +1,103 @@
+"""Converting files, and writing data."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+import pyarrow as pa
+from typing_extensions import Unpack
+
+from ._arrays import narrow_type, to_column
+from ._engine import Path, StorageOptions, engine
+from ._table import names
+
+
+class WriteOptions(TypedDict, total=False):
+    """The options of ``hry convert``."""
+
+    overwrite: bool
+    """Replace the data that is at the destination."""
+    shape: Mapping[str, Sequence[int]]
+    """Columns to make into tensors, such as ``{"image": (3, 32, 32)}``."""
+    cast: Mapping[str, str]
+    """Types to store columns as, such as ``{"emb": "bfloat16"}``."""
+    quantize: Mapping[str, str]
+    """Schemes to store columns with, such as ``{"emb": "int8"}``."""
+    partition_by: Sequence[str]
+    """Columns whose values become Hive directories."""
+    to: str
+    """The format of a directory's parts, such as ``"parquet"``."""
+    max_file_size: int | str
+    """The size at which a new part starts, such as ``"256MiB"``."""
+    temp_dir: Path
+    """Where to keep what does not fit in memory."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a write did."""
+
+    rows: int
+    """Rows of a table, or tensors of a checkpoint."""
+    files: int
+    bytes: int
+    max_errors: dict[str, float]
+    """The largest error in each column or tensor that was cast or quantized."""
+
+
+class _Destination:
+    def __init__(self, path: Path, options: WriteOptions) -> None:
+        rest: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+        for unknown in rest.keys() - WriteOptions.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {unknown!r}")
+        self.path = os.fspath(path)
+        self.format = rest.pop("to", None)
+        self.partition_by = names(rest.pop("partition_by", None))
+        shapes = rest.get("shape", {})
+        rest["shape"] = {column: ",".join(map(str, shape)) for column, shape in shapes.items()}
+        self.settings: list[tuple[str, str]] = []
+        for name, value in rest.items():
+            if isinstance(value, Mapping):
+                self.settings += [(name, f"{column}={text}") for column, text in value.items()]
+            else:
+                self.settings.append((name, str(value)))
+
+
+def convert(
+    source: Path,
+    destination: Path,
+    *,
+    raw: bool = False,
+    storage_options: StorageOptions = None,
+    **options: Unpack[WriteOptions],
+) -> Report:
+    """Converts between Hurray, Parquet, Arrow, safetensors and NumPy files, as ``hry convert``.
+
+    A destination with a known extension is one file, and any other a directory of parts. It
+    appears whole or not at all. ``raw`` copies tensors as they are stored, not as values.
+    """
+    target = _Destination(destination, options)
+    return Report(**engine(storage_options).convert(os.fspath(source), target, raw))
+
+
+def write(
+    destination: Path,
+    data: Any,
+    *,
+    storage_options: StorageOptions = None,
+    **options: Unpack[WriteOptions],
+) -> Report:
+    """Writes any Arrow stream, or a mapping of column names to arrays, as :func:`convert` would.
+
+    Axis 0 of a NumPy array or PyTorch tensor runs over the rows. Masked values become nulls, and
+    types such as ``bfloat16`` are stored as they are.
+    """
+    stored_as = {}
+    if isinstance(data, Mapping):
+        stored_as = {name: kind for name, values in data.items() if (kind := narrow_type(values))}
+        data = pa.table({name: to_column(values) for name, values in data.items()})
+    elif not hasattr(data, "__arrow_c_stream__"):
+        raise TypeError(f"expected a mapping of columns or an Arrow stream, not {type(data)}")
+    target = _Destination(destination, options)
+    return Report(**engine(storage_options).write(data, target, stored_as))

@@ -1,0 +1,18 @@
+//! The library's errors as the exceptions that Python programs expect.
+
+use pyo3::PyErr;
+use pyo3::exceptions::{PyFileExistsError, PyFileNotFoundError, PyOSError, PyValueError};
+
+pyo3::create_exception!(hry, Error, PyValueError, "A file, query or argument is not valid.");
+
+pub fn exception(error: impl Into<hry::Error>) -> PyErr {
+    let error = error.into();
+    let message = error.to_string();
+    match error.root() {
+        hry::Error::NotFound | hry::Error::NoFiles => PyFileNotFoundError::new_err(message),
+        hry::Error::AlreadyExists => PyFileExistsError::new_err(message),
+        hry::Error::Io(cause) => std::io::Error::new(cause.kind(), message).into(),
+        hry::Error::Store(_) => PyOSError::new_err(message),
+        _ => Error::new_err(message),
+    }
+}

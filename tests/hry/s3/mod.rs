@@ -1,0 +1,7 @@
+//! Object stores: what is requested, what faults lead to, and where credentials come from.
+
+mod backend;
+mod budgets;
+mod credentials;
+mod faults;
+pub mod server;
