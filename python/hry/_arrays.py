@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-# Arrow lacks these types of `ml_dtypes` and PyTorch, so they cross it widened and are stored narrow.
+# Types of `ml_dtypes` and PyTorch that Arrow lacks. They cross it widened, and are stored narrow.
 _NARROW_TYPES = {
     "bfloat16": "bfloat16",
     "float8_e4m3fn": "float8_e4m3",

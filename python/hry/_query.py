@@ -13,7 +13,7 @@ from ._rows import Rows
 
 
 class Result(Rows):
-    """The rows of a query, which runs each time that they are read."""
+    """The rows of a query. One of several batches runs again for each reading after the first."""
 
     def __init__(self, schema: pa.Schema, run: Callable[[], Stream]) -> None:
         self._schema = schema
@@ -29,9 +29,9 @@ class Result(Rows):
 
 
 def sql(query: str, /, *, storage_options: StorageOptions = None, **parameters: Any) -> Result:
-    """Plans a query, in which each ``$name`` is bound to the argument of that name.
+    """Runs a query, in which each ``$name`` is bound to the argument of that name.
 
-    ``COPY``, ``INSERT``, ``CREATE`` and ``SET`` run at once. What they declare lasts for later
+    It returns once the first rows are there. What ``CREATE`` and ``SET`` declare lasts for later
     calls with the same storage settings.
     """
     values: dict[str, object] = {name: to_parameter(value) for name, value in parameters.items()}

@@ -48,6 +48,19 @@ impl Shared {
         }
     }
 
+    /// Runs a task, which is dropped at Ctrl-C.
+    pub fn run<T: Send + 'static>(
+        &self,
+        py: Python,
+        work: impl Future<Output = hry::Result<T>> + Send + 'static,
+    ) -> PyResult<T> {
+        let mut task = self.runtime.spawn(work);
+        self.wait(py, &mut task)
+            .inspect_err(|_| task.abort())?
+            .map_err(panicked)?
+            .map_err(exception)
+    }
+
     /// Runs a read on another thread, which is abandoned at Ctrl-C.
     pub fn read<T: Send + 'static>(
         &self,
@@ -80,7 +93,7 @@ impl Shared {
     }
 }
 
-pub fn panicked(error: tokio::task::JoinError) -> PyErr {
+fn panicked(error: tokio::task::JoinError) -> PyErr {
     pyo3::exceptions::PyRuntimeError::new_err(error.to_string())
 }
 

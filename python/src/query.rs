@@ -1,7 +1,7 @@
 //! SQL statements.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::common::ScalarValue;
@@ -9,17 +9,25 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement;
 use futures::{StreamExt, TryStreamExt, stream};
+use hry::sql::Batches;
 use pyo3::prelude::*;
 
 use crate::capsules::{Capsule, export_schema};
-use crate::engine::{Shared, panicked};
+use crate::engine::Shared;
 use crate::errors::{Error, exception};
 use crate::stream::Stream;
 
-/// A plan that runs each time it is read.
+enum Started {
+    /// A result of one batch is kept.
+    Finished(Vec<RecordBatch>),
+    /// A longer one goes on when it is first read, and runs again for each later reading.
+    Running(Batches),
+}
+
 #[pyclass(frozen, module = "hry._hry")]
 pub struct Query {
     frame: DataFrame,
+    started: Mutex<Option<Started>>,
     shared: &'static Shared,
 }
 
@@ -47,19 +55,42 @@ impl Query {
         let mut last = None;
         for statement in hry::sql::parse(text).map_err(exception)? {
             let parameters = parameters.clone();
-            let mut task = shared
-                .runtime
-                .spawn(async { prepare(shared.context(), statement, parameters).await });
-            last = Some(
-                shared
-                    .wait(py, &mut task)
-                    .inspect_err(|_| task.abort())?
-                    .map_err(panicked)?
-                    .map_err(exception)?,
-            );
+            last =
+                Some(shared.run(py, async {
+                    Ok(prepare(shared.context(), statement, parameters).await?)
+                })?);
         }
-        Ok(Self { frame: last.ok_or_else(|| Error::new_err("there is no statement"))?, shared })
+        let frame = last.ok_or_else(|| Error::new_err("there is no statement"))?;
+        let started = Some(shared.run(py, start(frame.clone()))?).into();
+        Ok(Self { frame, started, shared })
     }
+}
+
+/// Runs a query up to its first batches. Most take all their time and meet all their errors there,
+/// and only there can an exception be raised, rather than passed through Arrow as a message.
+async fn start(frame: DataFrame) -> hry::Result<Started> {
+    let promised = Arc::clone(frame.schema().inner());
+    // The optimizer may arrive at other types than those that were promised, such as for a union.
+    let conform = move |batch: datafusion::error::Result<RecordBatch>| {
+        let batch = batch?;
+        let columns = batch
+            .columns()
+            .iter()
+            .zip(promised.fields())
+            .map(|(array, field)| arrow::compute::cast(array, field.data_type()));
+        let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(
+            Arc::clone(&promised),
+            columns.collect::<Result<_, _>>()?,
+            &rows,
+        )?)
+    };
+    let mut batches: Batches = frame.execute_stream().await?.map(conform).boxed();
+    let first: Vec<_> = batches.by_ref().take(2).try_collect().await?;
+    Ok(match first.len() {
+        2 => Started::Running(stream::iter(first).map(Ok).chain(batches).boxed()),
+        _ => Started::Finished(first),
+    })
 }
 
 #[pymethods]
@@ -68,28 +99,16 @@ impl Query {
         export_schema(py, self.frame.schema().as_arrow())
     }
 
-    fn scan(&self) -> Stream {
-        let (frame, schema) = (self.frame.clone(), Arc::clone(self.frame.schema().inner()));
-        let promised = Arc::clone(&schema);
-        // The optimizer may arrive at other types than those that were promised, such as for a union.
-        let conform = move |batch: datafusion::error::Result<RecordBatch>| {
-            let batch = batch?;
-            let columns = batch
-                .columns()
-                .iter()
-                .zip(promised.fields())
-                .map(|(array, field)| arrow::compute::cast(array, field.data_type()));
-            let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-            Ok(RecordBatch::try_new_with_options(
-                Arc::clone(&promised),
-                columns.collect::<Result<_, _>>()?,
-                &rows,
-            )?)
-        };
-        Stream::new(
-            self.shared,
-            schema,
-            stream::once(frame.execute_stream()).try_flatten().map(conform).boxed(),
-        )
+    fn scan(&self, py: Python) -> PyResult<Stream> {
+        let kept = self.started.lock().ok().and_then(|mut started| match &*started {
+            Some(Started::Finished(batches)) => Some(Started::Finished(batches.clone())),
+            _ => started.take(),
+        });
+        let batches =
+            match kept.map_or_else(|| self.shared.run(py, start(self.frame.clone())), Ok)? {
+                Started::Finished(batches) => stream::iter(batches).map(Ok).boxed(),
+                Started::Running(batches) => batches,
+            };
+        Ok(Stream::new(self.shared, Arc::clone(self.frame.schema().inner()), batches))
     }
 }

@@ -283,9 +283,7 @@ impl Location {
     pub fn delete(&self) -> Result<()> {
         let outcome = match self.place.clone() {
             Place::Local(path) => fs::remove_file(path).map_err(Error::from),
-            Place::Remote(Remote { store, path }) => {
-                block_on(async move { Ok(store.delete(&path).await?) })
-            }
+            Place::Remote(remote) => remote.delete(),
             _ => Ok(()),
         };
         match outcome {

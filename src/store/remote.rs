@@ -26,7 +26,7 @@ const REQUEST_BYTES: usize = 8 << 20;
 const REQUESTS_IN_FLIGHT: usize = 32;
 /// A read that fails after this much more has arrived is slow, not broken, and goes on.
 const PROGRESS_BYTES: usize = 256 << 10;
-const LIST_ATTEMPTS: usize = 4;
+const BROKEN_REPLIES: usize = 3;
 const UPLOAD_BYTES_IN_FLIGHT: u64 = 64 << 20;
 /// Each part that takes less than this lets one more be under way, so a slow link is not swamped.
 const QUICK_PART: Duration = Duration::from_secs(5);
@@ -49,6 +49,19 @@ pub(super) fn block_on<T: Send + 'static>(
 pub(super) struct Remote {
     pub store: Arc<dyn ObjectStore>,
     pub path: Path,
+}
+
+/// Repeats a request whose reply broke off, which `object_store` does only for reads.
+async fn until_whole<T, F: Future<Output = object_store::Result<T>>>(
+    request: impl Fn() -> F,
+) -> Result<T> {
+    for _ in 0..BROKEN_REPLIES {
+        match request().await {
+            Err(error) if error.to_string().contains("response body") => {}
+            outcome => return Ok(outcome?),
+        }
+    }
+    Ok(request().await?)
 }
 
 fn differ(first: Option<&String>, second: Option<&String>) -> bool {
@@ -113,20 +126,14 @@ impl Remote {
         })
     }
 
-    /// The objects below this path. `object_store` repeats a request, but not a broken listing.
     pub fn list(self) -> Result<Vec<ObjectMeta>> {
-        block_on(async move {
-            let mut attempts_left = LIST_ATTEMPTS;
-            loop {
-                attempts_left -= 1;
-                match self.store.list(Some(&self.path)).try_collect().await {
-                    Err(error)
-                        if attempts_left > 0
-                            && error.to_string().contains("list response body") => {}
-                    outcome => return Ok(outcome?),
-                }
-            }
-        })
+        block_on(
+            async move { until_whole(|| self.store.list(Some(&self.path)).try_collect()).await },
+        )
+    }
+
+    pub fn delete(self) -> Result<()> {
+        block_on(async move { until_whole(|| self.store.delete(&self.path)).await })
     }
 
     /// Reads `ranges` of one version of the object.
@@ -199,7 +206,7 @@ impl Remote {
                     .await
                     .map(drop)?);
             }
-            let mut upload = store.put_multipart(&path).await?;
+            let mut upload = until_whole(|| store.put_multipart(&path)).await?;
             let sent = async {
                 tokio::select! {
                     biased;

@@ -61,7 +61,12 @@ impl Encodings {
     pub(crate) fn find(&self, name: &str, is_float: bool, rank: usize) -> Option<(Encoding, bool)> {
         let suits =
             |encoding: &Encoding| is_float && (rank >= 2 || matches!(encoding, Encoding::Cast(_)));
-        let exact = self.0.iter().find(|rule| rule.0 == name).map(|rule| (rule.1, true));
+        let escaped = glob::Pattern::escape(name);
+        let exact = self
+            .0
+            .iter()
+            .find(|rule| rule.0 == name || rule.0 == escaped)
+            .map(|rule| (rule.1, true));
         exact.or_else(|| {
             self.0
                 .iter()

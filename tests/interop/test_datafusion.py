@@ -36,7 +36,7 @@ def test_projections_and_filters_reach_the_scan(context, source):
         "SELECT id FROM t WHERE tensor_max(v) > 4 ORDER BY id",
         "SELECT id FROM t WHERE tensor_max(tensor_slice(v, '1, :2')) > 3.5 ORDER BY id",
         "SELECT tensor_sum(tensor_transpose(tensor_mul(v, 2)), 0) AS s FROM t WHERE id < 3",
-        "SELECT id % 2 AS k, tensor_cast(tensor_avg(v), 'float32') AS a FROM t GROUP BY 1 ORDER BY 1",
+        "SELECT id % 2 k, tensor_cast(tensor_avg(v), 'float32') a FROM t GROUP BY 1 ORDER BY 1",
         "SELECT name, tensor_abs_max(tensor) AS m FROM hurray_tensors('t.hry') ORDER BY 1",
     ],
 )
