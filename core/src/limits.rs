@@ -26,3 +26,14 @@ pub const FREE_EXPANSION_ELEMENTS: u64 = 1 << 30;
 
 /// A larger sparse or broadcast tensor is expanded to at most this many elements per stored byte.
 pub const MAX_ELEMENTS_PER_BYTE: u64 = 1 << 16;
+
+/// Fails if so few stored `bytes` would expand to `count` of `what`.
+pub fn check_expansion(bytes: u64, count: u64, what: &str) -> crate::Result<()> {
+    if count > FREE_EXPANSION_ELEMENTS.max(bytes.saturating_mul(MAX_ELEMENTS_PER_BYTE)) {
+        return Err(crate::error::unsupported!(
+            "{bytes} stored bytes would expand to {count} {what}, past the limit of \
+             {MAX_ELEMENTS_PER_BYTE} for each byte"
+        ));
+    }
+    Ok(())
+}

@@ -49,6 +49,9 @@ fn watched<T: Send + 'static>(
 }
 
 pub fn convert(arguments: &Convert) -> Result<()> {
+    if arguments.destination == "-" {
+        super::terminal::refuse_binary()?;
+    }
     let mut options = ConvertOptions::default();
     for (option, values) in
         [("shape", &arguments.shape), ("cast", &arguments.cast), ("quantize", &arguments.quantize)]

@@ -8,6 +8,7 @@ mod output;
 mod shell;
 mod signals;
 mod sql;
+mod terminal;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -16,6 +17,7 @@ use args::{Arguments, Command};
 use clap::{CommandFactory, Parser};
 use hry::Error;
 use signals::interrupted;
+use terminal::printable;
 
 /// What a shell reports for a process that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
@@ -58,13 +60,4 @@ fn report(error: &Error) {
         "hry: {}",
         printable(&error.to_string().lines().map(str::trim).collect::<Vec<_>>().join(" "))
     );
-}
-
-/// `text` with nothing that a terminal would act on.
-fn printable(text: &str) -> String {
-    let mut out = String::with_capacity(text.len());
-    text.chars().for_each(|next| {
-        if next.is_control() { out.extend(next.escape_default()) } else { out.push(next) }
-    });
-    out
 }

@@ -1,6 +1,6 @@
 //! `hry sql`.
 
-use std::io::{BufWriter, IsTerminal};
+use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,9 +13,9 @@ use futures::TryStreamExt;
 use hry::{Error, Result, Storage};
 use tokio::runtime::{Builder, Runtime};
 
-use super::args::Sql;
+use super::args::{OutputFormat, Sql};
 use super::output::Printer;
-use super::{interrupted, shell};
+use super::{interrupted, shell, terminal};
 
 /// How long an interrupted write may take to remove what it wrote.
 const CLEAN_UP: Duration = Duration::from_secs(10);
@@ -39,6 +39,9 @@ fn session(arguments: &Sql) -> Result<SessionContext> {
 }
 
 pub fn run(arguments: &Sql) -> Result<()> {
+    if arguments.format == OutputFormat::Arrow {
+        terminal::refuse_binary()?;
+    }
     // Planning recurses, so its threads get the stack that a main thread has.
     let runtime = Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build()?;
     let runner = Runner { arguments, context: session(arguments)?, runtime: &runtime };
@@ -103,13 +106,7 @@ impl Runner<'_> {
         let mut next = batches.try_next().await?;
         let printed = !silent && !batches.schema().fields().is_empty();
         let mut printer = printed
-            .then(|| {
-                Printer::new(
-                    self.arguments.format,
-                    BufWriter::with_capacity(1 << 18, std::io::stdout()),
-                    batches.schema(),
-                )
-            })
+            .then(|| Printer::new(self.arguments.format, terminal::stdout(), batches.schema()))
             .transpose()?;
         while let Some(batch) = next {
             printer.iter_mut().try_for_each(|printer| printer.print(&batch))?;

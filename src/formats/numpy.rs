@@ -161,9 +161,14 @@ pub(crate) fn write_npz(
         .compression_method(zip::CompressionMethod::Stored)
         .large_file(true);
     for (reader, tensor) in tensors {
-        archive
-            .start_file(format!("{}.npy", reader.file.name(*tensor)), options)
-            .map_err(io::Error::from)?;
+        let name = reader.file.name(*tensor);
+        let escapes =
+            name.starts_with(['/', '\\']) || name.split(['/', '\\']).any(|part| part == "..");
+        ensure!(
+            !escapes,
+            "unpacking it would put tensor `{name}` outside its folder; write .hry or .safetensors"
+        );
+        archive.start_file(format!("{name}.npy"), options).map_err(io::Error::from)?;
         write_npy(&mut archive, reader, *tensor)?;
     }
     Ok(archive.finish().map(drop).map_err(io::Error::from)?)

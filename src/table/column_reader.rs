@@ -11,8 +11,8 @@ use arrow::array::{
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::compute::{TakeOptions, take};
 use arrow::datatypes::DataType;
-use hry_core::kernels::Query;
-use hry_core::values::{ValueType, value_form};
+use hry_core::kernels::{Query, Screen};
+use hry_core::values::{Decoder, ValueType, value_form};
 use parking_lot::Mutex;
 
 use super::reader::{is_plain, total};
@@ -173,19 +173,56 @@ impl TableReader {
         rows: &Selection,
         query: &Query,
     ) -> Result<Option<Float64Array>> {
-        let length = query.dimensions() as u64;
-        let Some((tensor, _)) =
-            self.dense(column).filter(|&(_, stored)| stored == length && length > 0)
+        let compare =
+            |matrix: &Decoder, first, out: &mut _| query.compare_stored(matrix, first, out);
+        let results = self.map_vectors(column, rows, query.dimensions(), compare)?;
+        results
+            .map(|results| Ok(Float64Array::new(results.into(), self.read_nulls(column, rows)?)))
+            .transpose()
+    }
+
+    /// [`Screen::bounds`] of a dense column of a mapped file. Those of a null row are NaN.
+    pub fn bound(
+        &self,
+        column: usize,
+        rows: &Selection,
+        screen: &Screen,
+    ) -> Result<Option<Vec<[f64; 2]>>> {
+        if !self.tensors.source.is_mapped() {
+            return Ok(None);
+        }
+        let sum = |matrix: &Decoder, first, out: &mut _| screen.sum_stored(matrix, first, out);
+        let Some(sums) = self.map_vectors(column, rows, screen.dimensions(), sum)? else {
+            return Ok(None);
+        };
+        let mut bounds = screen.bounds(&sums);
+        if let Some(nulls) = self.read_nulls(column, rows)? {
+            (!nulls.inner()).set_indices().for_each(|row| bounds[row] = [f64::NAN; 2]);
+        }
+        Ok(Some(bounds))
+    }
+
+    /// A result for each row, if the column is stored as vectors of `length`. `fill` is given a
+    /// matrix, and the first of its rows for which to set the results.
+    fn map_vectors<T: Clone + Default>(
+        &self,
+        column: usize,
+        rows: &Selection,
+        length: usize,
+        fill: impl Fn(&Decoder, u64, &mut [T]),
+    ) -> Result<Option<Vec<T>>> {
+        let Some((tensor, length)) =
+            self.dense(column).filter(|&(_, stored)| stored == length as u64 && length > 0)
         else {
             return Ok(None);
         };
-        let (mut results, mut filled, runs) = (vec![0.0; rows.len()], 0, rows.runs());
-        self.tensors.with_decoders(tensor, &scaled(&runs, length), |decoder, run| {
+        let (mut results, mut filled) = (vec![T::default(); rows.len()], 0);
+        self.tensors.with_decoders(tensor, &scaled(&rows.runs(), length), |matrix, run| {
             let count = ((run.end - run.start) / length) as usize;
-            query.compare_stored(decoder, run.start / length, &mut results[filled..filled + count]);
+            fill(matrix, run.start / length, &mut results[filled..filled + count]);
             filled += count;
         })?;
-        Ok(Some(Float64Array::new(results.into(), self.read_nulls(column, rows)?)))
+        Ok(Some(results))
     }
 }
 

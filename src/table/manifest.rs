@@ -4,7 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use arrow::ipc::reader::StreamReader;
+use arrow::ipc::convert::try_schema_from_ipc_buffer;
+use arrow::ipc::reader::read_record_batch;
+use arrow::ipc::root_as_message;
 use arrow::ipc::writer::StreamWriter;
 use hry_core::crc32c;
 use hry_core::file::{HEADER_LENGTH, Header, KvValue};
@@ -64,13 +66,32 @@ impl TableManifest {
     }
 
     pub(super) fn zones(&self) -> Option<&RecordBatch> {
-        let decode = || {
-            without_panic(|| {
-                Ok(StreamReader::try_new(&self.encoded_zones[..], None)?.next().transpose()?)
-            })
-        };
+        let decode = || without_panic(|| Ok(read_batch(&self.encoded_zones)));
         self.zones.get_or_init(|| decode().ok().flatten()).as_ref()
     }
+}
+
+/// The one batch of an IPC stream. Arrow's stream reader would allocate any length that is claimed.
+fn read_batch(stream: &[u8]) -> Option<RecordBatch> {
+    fn message(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+        let (length, rest) = bytes.get(4..)?.split_first_chunk()?;
+        rest.split_at_checked(u32::from_le_bytes(*length) as usize)
+    }
+    let schema = try_schema_from_ipc_buffer(stream)
+        .ok()
+        .filter(|schema| schema.fields().iter().all(|field| !field.data_type().is_nested()))?;
+    let (header, body) = message(message(stream)?.1)?;
+    let header = root_as_message(header).ok()?;
+    let batch = header.header_as_record_batch().filter(|batch| batch.compression().is_none())?;
+    read_record_batch(
+        &body.into(),
+        batch,
+        schema.into(),
+        &Default::default(),
+        None,
+        &header.version(),
+    )
+    .ok()
 }
 
 fn ipc(schema: &SchemaRef, batch: Option<&RecordBatch>) -> Result<Vec<u8>> {
@@ -135,7 +156,7 @@ impl Manifest {
         let [version, checksum] = bytemuck::cast::<_, [u32; 2]>(prefix);
         ensure!(
             version == VERSION,
-            "its manifest has version {version}; this release of hry reads version {VERSION}"
+            "its manifest has version {version}; this release reads version {VERSION}, so upgrade hry"
         );
         ensure!(crc32c(body) == checksum, "its manifest is damaged: the checksum does not match");
         let mut section = || {
@@ -149,9 +170,7 @@ impl Manifest {
         let (schema, layout, zones) = (section()?, section()?, section()?);
         let mut table = None;
         if !schema.is_empty() {
-            let schema = without_panic(|| {
-                Ok(Arc::new(arrow::ipc::convert::try_schema_from_ipc_buffer(schema)?))
-            })?;
+            let schema = without_panic(|| Ok(Arc::new(try_schema_from_ipc_buffer(schema)?)))?;
             let layout: Layout = serde_json::from_slice(layout)?;
             if layout.columns.len() != schema.fields().len() || layout.zone_rows == 0 {
                 return Err(damaged());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use hry_core::descriptor::TensorDescriptor;
-use hry_core::limits::{FREE_EXPANSION_ELEMENTS, MAX_ELEMENTS_PER_BYTE};
+use hry_core::limits::check_expansion;
 
 use super::TensorFile;
 use super::manifest::TableManifest;
@@ -16,6 +16,10 @@ use crate::Result;
 use crate::error::{Context, ensure, invalid};
 use crate::mapping::{sections, value_field};
 use crate::store::{ReadOptions, Source};
+
+/// One row of a column may take this much, or [`MAX_ROW_EXPANSION`] times the size of its file.
+const FREE_ROW_BYTES: u64 = 128 << 20;
+const MAX_ROW_EXPANSION: u64 = 64;
 
 const PICKING: &str =
     "list the tensors with hurray_tensors(path), and read some with read_hurray(path, 'name', …)";
@@ -54,12 +58,17 @@ impl Table {
             }
             None => Self::of_tensors(file, names)?,
         };
-        let (rows, size) = (table.rows, file.object.size);
-        let most = FREE_EXPANSION_ELEMENTS.max(size.saturating_mul(MAX_ELEMENTS_PER_BYTE));
-        ensure!(
-            rows <= most,
-            "{size} bytes would expand to {rows} rows, past the limit of {MAX_ELEMENTS_PER_BYTE} for each byte"
-        );
+        let size = file.object.size;
+        check_expansion(size, table.rows, "rows")?;
+        for (column, field) in table.schema.fields().iter().enumerate() {
+            // Planning a query makes a null of each column, which is as large as a row.
+            let row = table.row_bytes(column) as u64;
+            ensure!(
+                row <= FREE_ROW_BYTES.max(size.saturating_mul(MAX_ROW_EXPANSION)),
+                "a row of `{}` would take {row} bytes, past the limit for a file of {size}",
+                field.name()
+            );
+        }
         if !file.kv.is_empty() {
             Arc::make_mut(&mut table.schema)
                 .metadata

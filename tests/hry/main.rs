@@ -6,6 +6,11 @@ mod c_example;
 mod cluster;
 mod directories;
 mod faults;
+mod fuzz;
+#[path = "../../core/tests/core/fuzzer.rs"]
+mod fuzzer;
+mod golden;
+mod hostile;
 mod job;
 mod mapping;
 mod memory;
@@ -13,4 +18,5 @@ mod observations;
 mod queries;
 mod round_trip;
 mod s3;
+mod search;
 mod support;

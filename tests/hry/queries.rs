@@ -107,7 +107,8 @@ async fn files_answer_as_memory_does() {
 
     for query in queries {
         let expected = execute(&oracle, &query.replace('@', "memory")).await;
-        for file in ["t.hry", "t.parquet"] {
+        for (file, pushdown) in [("t.hry", true), ("t.hry", false), ("t.parquet", true)] {
+            execute(&context, &format!("SET hurray.pushdown = {pushdown}")).await;
             let sql = query.replace('@', &format!("'{}'", sandbox.path(file)));
             assert_eq!(execute(&context, &sql).await, expected, "{sql}");
         }

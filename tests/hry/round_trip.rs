@@ -15,7 +15,7 @@ use rand::{Rng, SeedableRng};
 
 use crate::support::{Sandbox, execute, rows_of, table};
 
-fn random_type(rng: &mut StdRng, depth: u32) -> DataType {
+pub fn random_type(rng: &mut StdRng, depth: u32) -> DataType {
     if depth == 0 || rng.random_bool(0.3) {
         let leaves = [
             DataType::Boolean,
@@ -54,7 +54,7 @@ fn random_type(rng: &mut StdRng, depth: u32) -> DataType {
 }
 
 /// An array that is a slice of a longer one at every level, with data under its null slots.
-fn random_array(rng: &mut StdRng, data_type: &DataType, rows: usize) -> ArrayRef {
+pub fn random_array(rng: &mut StdRng, data_type: &DataType, rows: usize) -> ArrayRef {
     let skipped: usize = rng.random_range(0..4);
     let len = skipped + rows + 1;
     let null_rate = [0.0, 0.0, 0.2, 0.2, 0.5, 1.0][rng.random_range(0..6usize)];

@@ -18,6 +18,7 @@ use serde_json::{Map, Value};
 use tempfile::TempDir;
 
 pub const HRY: &str = env!("CARGO_BIN_EXE_hry");
+pub const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/golden/v1");
 pub const SENTENCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/sentences.parquet");
 
 /// A temporary working directory, and the whole environment of the commands run in it.

@@ -45,6 +45,14 @@ impl Query {
         self.vector.len()
     }
 
+    pub(super) fn vector(&self) -> &[f64] {
+        &self.vector
+    }
+
+    pub(super) fn metric(&self) -> Metric {
+        self.metric
+    }
+
     /// Compares the query with each of `out.len()` vectors that lie end to end in `rows`.
     pub fn compare(&self, rows: Values, out: &mut [f64]) {
         self.compare_at(level(), rows, out);

@@ -1,10 +1,11 @@
 //! Numeric loops, compiled for several instruction sets and chosen at run time.
 //!
-//! They accumulate in `f64`, whatever the type of the values.
+//! Results are accumulated in `f64`, whatever the type of the values.
 
 mod distance;
 mod lookup;
 mod reduce;
+mod screen;
 mod summary;
 
 use std::sync::LazyLock;
@@ -13,6 +14,7 @@ pub use distance::{Metric, PairSums, Query};
 use fearless_simd::prelude::*;
 pub(crate) use lookup::{look_up, look_up_scaled};
 pub use reduce::Reduction;
+pub use screen::Screen;
 pub use summary::{Detail, Summary};
 
 /// The best instruction set of this processor.

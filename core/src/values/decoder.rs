@@ -4,10 +4,10 @@ use super::merged::{Merged, Patch};
 use super::sparse::Entry;
 use super::stored::{Bytes, Stored};
 use super::{PIECE, ValueBuffer, ValueType, Values, value_form};
-use crate::error::{ensure, unsupported};
+use crate::error::ensure;
 use crate::kernels::{Detail, Summary};
 use crate::layout::Composition;
-use crate::limits::{FREE_EXPANSION_ELEMENTS, MAX_ELEMENTS_PER_BYTE};
+use crate::limits::check_expansion;
 use crate::{ElementType, Result, Tensor};
 
 enum Source<'a> {
@@ -34,13 +34,7 @@ impl<'a> Decoder<'a> {
     ) -> Result<Self> {
         let (elements, bytes) = (tensor.descriptor().shape().elements()?, tensor.stored_bytes());
         let decoder = Self::validate(tensor)?;
-        if elements > FREE_EXPANSION_ELEMENTS.max(bytes.saturating_mul(MAX_ELEMENTS_PER_BYTE)) {
-            return Err(unsupported!(
-                "{bytes} stored bytes would expand to {elements} values, past the limit of \
-                 {MAX_ELEMENTS_PER_BYTE} for each byte"
-            ));
-        }
-        Ok(decoder)
+        check_expansion(bytes, elements, "values").map(|()| decoder)
     }
 
     fn validate<B: std::ops::Deref<Target = [u8]> + Send + Sync + 'a>(

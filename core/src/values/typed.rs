@@ -83,6 +83,7 @@ impl ValueType {
 
 pub(crate) trait Value: Pod + PartialOrd {
     fn to_f64(self) -> f64;
+    fn to_f32(self) -> f32;
     /// Exact for integers; floats are truncated.
     fn to_i128(self) -> i128;
     /// Wraps integers.
@@ -96,6 +97,10 @@ macro_rules! native_values {
             #[inline(always)]
             fn to_f64(self) -> f64 {
                 self as f64
+            }
+            #[inline(always)]
+            fn to_f32(self) -> f32 {
+                self as f32
             }
             #[inline(always)]
             fn to_i128(self) -> i128 {
@@ -119,6 +124,10 @@ impl Value for f16 {
     #[inline(always)]
     fn to_f64(self) -> f64 {
         decode_float16(self.to_bits()).into()
+    }
+    #[inline(always)]
+    fn to_f32(self) -> f32 {
+        decode_float16(self.to_bits())
     }
     fn to_i128(self) -> i128 {
         Value::to_f64(self) as i128

@@ -4,14 +4,13 @@ use std::ops::Range;
 
 use hry_core::descriptor::TensorDescriptor;
 use hry_core::file::{FileWriter, Footer, Header, KvSection, KvValue, Step, TRAILER_LENGTH};
-use hry_core::values::{Decoder, row_window};
 use hry_core::{ElementType, Error, Result, Tensor, crc32c, crc32c_append, stream};
 use rand::prelude::*;
 
 use crate::generate::{Owned, assortment};
 use crate::{assert_fails, shape_of};
 
-fn samples(rng: &mut SmallRng, step: usize) -> Vec<Owned> {
+pub fn samples(rng: &mut SmallRng, step: usize) -> Vec<Owned> {
     assortment(rng).into_iter().step_by(step).map(|case| case.tensor).collect()
 }
 
@@ -20,7 +19,7 @@ fn bytes_tensor() -> Owned {
     Tensor::new(descriptor, vec![vec![1, 2, 3]]).unwrap()
 }
 
-fn metadata() -> KvSection {
+pub fn metadata() -> KvSection {
     let scalars = [
         KvValue::String("größe".into()),
         KvValue::Int64(i64::MIN),
@@ -37,7 +36,7 @@ fn metadata() -> KvSection {
     values.enumerate().map(|(at, value)| (format!("k{at}"), value)).collect()
 }
 
-fn write_file(tensors: &[Owned], kv: &[(String, KvValue)]) -> Result<Vec<u8>> {
+pub fn write_file(tensors: &[Owned], kv: &[(String, KvValue)]) -> Result<Vec<u8>> {
     let header = Header { has_kv: !kv.is_empty(), ..Header::default() };
     let mut writer = FileWriter::new(Vec::new(), header)?;
     for (at, tensor) in tensors.iter().enumerate() {
@@ -47,14 +46,14 @@ fn write_file(tensors: &[Owned], kv: &[(String, KvValue)]) -> Result<Vec<u8>> {
     writer.finish(kv)
 }
 
-fn footer(file: &[u8]) -> Result<Footer> {
+pub fn footer(file: &[u8]) -> Result<Footer> {
     match Footer::parse(file.len() as u64, file, file)? {
         Step::Done(footer) => Ok(footer),
         Step::Need(range) => panic!("{range:?} is needed beyond the whole file"),
     }
 }
 
-fn read_file(file: &[u8]) -> Result<Vec<Owned>> {
+pub fn read_file(file: &[u8]) -> Result<Vec<Owned>> {
     let Footer { header, entries, .. } = footer(file)?;
     let slice = |range: Range<u64>| file[range.start as usize..range.end as usize].to_vec();
     let mut nodes = entries.iter().map(|entry| -> Result<(TensorDescriptor, Vec<Vec<u8>>)> {
@@ -65,13 +64,13 @@ fn read_file(file: &[u8]) -> Result<Vec<Owned>> {
     std::iter::from_fn(|| Tensor::from_nodes(&mut nodes).transpose()).collect()
 }
 
-fn write_stream(tensors: &[Owned]) -> Vec<u8> {
+pub fn write_stream(tensors: &[Owned]) -> Vec<u8> {
     let mut bytes = Vec::new();
     tensors.iter().for_each(|tensor| stream::write_tensor(&mut bytes, tensor).unwrap());
     bytes
 }
 
-fn read_stream(mut bytes: &[u8]) -> Result<Vec<Owned>> {
+pub fn read_stream(mut bytes: &[u8]) -> Result<Vec<Owned>> {
     std::iter::from_fn(|| stream::read_tensor(&mut bytes).transpose()).collect()
 }
 
@@ -151,56 +150,4 @@ fn checksums_continue_from_any_split() {
     for (front, back) in [0, 1, 9, 500, 1000].map(|at| bytes.split_at(at)) {
         assert_eq!(crc32c_append(crc32c(front), back), crc32c(&bytes));
     }
-}
-
-/// Decodes both ends of each tensor, where a wrong bound would show.
-fn decode_ends(tensors: Vec<Owned>) -> Result<()> {
-    for tensor in tensors {
-        let descriptor = tensor.descriptor().clone();
-        let last_row =
-            descriptor.shape().first().map_or(0..0, |&rows| rows.saturating_sub(1)..rows);
-        if let Some(window) = row_window(&descriptor, last_row) {
-            let mut pairs = window.ranges.iter().zip(tensor.buffers());
-            assert!(pairs.all(|(range, bytes)| range.end <= bytes.len() as u64));
-        }
-        let decoder = Decoder::new(tensor)?;
-        let (len, count) = (decoder.len(), decoder.len().min(64));
-        for range in [0..count, len - count..len] {
-            assert_eq!(decoder.decode(range).values().len() as u64, count);
-        }
-        if len <= 4096 {
-            decoder.check_codes()?;
-        }
-    }
-    Ok(())
-}
-
-#[test]
-fn damaged_bytes_are_refused_or_read_without_a_panic() {
-    let rng = &mut SmallRng::seed_from_u64(5);
-    let (mut tried, mut refused) = (0u32, 0u32);
-    for tensor in samples(rng, 7) {
-        let described = tensor.descriptor().encode().unwrap().len() as u64;
-        let tensors = [tensor];
-        let (stream, file) = (write_stream(&tensors), write_file(&tensors, &metadata()).unwrap());
-        // Most of a file is padding, so the damage is aimed at the rest.
-        let mut file_parts = vec![0..64, file.len() as u64 - 400..file.len() as u64];
-        file_parts.extend(footer(&file).unwrap().entries.into_iter().map(|entry| entry.descriptor));
-        let stream_parts = [10..described, 0..stream.len() as u64];
-        for is_file in [true, false, false, false].repeat(12) {
-            let (mut bytes, parts) = match is_file {
-                true => (file.clone(), &file_parts[..]),
-                false => (stream.clone(), &stream_parts[..]),
-            };
-            for _ in 0..rng.random_range(1..=2) {
-                let part = parts.choose(rng).unwrap().clone();
-                let flips = [1, 2, 0x80, rng.random_range(1..=255u8)];
-                bytes[rng.random_range(part) as usize] ^= flips[rng.random_range(0..flips.len())];
-            }
-            let parsed = if is_file { read_file(&bytes) } else { read_stream(&bytes) };
-            tried += 1;
-            refused += u32::from(parsed.and_then(decode_ends).is_err());
-        }
-    }
-    assert!((tried / 3..tried * 49 / 50).contains(&refused), "{refused} of {tried} were refused");
 }

@@ -13,6 +13,8 @@ macro_rules! rejections {
 mod container;
 mod descriptor;
 mod encode;
+mod fuzz;
+mod fuzzer;
 mod generate;
 mod kernels;
 mod model;

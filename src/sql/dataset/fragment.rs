@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, Float64Array, RecordBatch, UInt32Array, UInt64Array};
 use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
-use hry_core::kernels::Query;
+use hry_core::kernels::{Query, Screen};
 
 use crate::Result;
 use crate::error::{Context, invalid};
@@ -198,6 +198,15 @@ impl Rows for OpenTable {
         self.columns
             .stored(column)
             .map_or(Ok(None), |index| self.reader.compare(index, rows, query))
+    }
+
+    fn bound(
+        &self,
+        column: usize,
+        rows: &Selection,
+        screen: &Screen,
+    ) -> Result<Option<Vec<[f64; 2]>>> {
+        self.columns.stored(column).map_or(Ok(None), |index| self.reader.bound(index, rows, screen))
     }
 
     fn read_slice(

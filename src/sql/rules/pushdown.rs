@@ -16,7 +16,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 
 use crate::sql::HurrayOptions;
 use crate::sql::functions::needs_shape;
-use crate::sql::scan::{Scan, ScanExec};
+use crate::sql::scan::{Scan, ScanExec, Top};
 
 /// Columns whose rows are at most this wide are cheaper to carry than to fetch again.
 const NARROW_BYTES: usize = 32;
@@ -135,6 +135,22 @@ fn merge_projection(plan: &Plan) -> Result<Option<Plan>> {
     Ok(Some(ScanExec::plan(Scan { exprs, schema: plan.schema(), ..scan.scan.clone() })))
 }
 
+/// Tells a scan of the top-k above it.
+fn announce_top(plan: &Plan) -> Option<Plan> {
+    let sort = plan.downcast_ref::<SortExec>()?;
+    let (scan, first) = (&sort.input().downcast_ref::<ScanExec>()?.scan, sort.expr().first());
+    let key = Arc::clone(&scan.exprs[first.expr.downcast_ref::<Column>()?.index()]);
+    let top = Some(Top {
+        key,
+        k: sort.fetch().filter(|_| scan.limit.is_none())?,
+        descending: first.options.descending,
+    });
+    Some(Arc::new(
+        SortExec::new(sort.expr().clone(), ScanExec::plan(Scan { top, ..scan.clone() }))
+            .with_fetch(sort.fetch()),
+    ))
+}
+
 fn defer_wide_columns(plan: &Plan) -> Result<Option<Plan>> {
     let Some(sort) = plan
         .downcast_ref::<SortExec>()
@@ -176,9 +192,15 @@ impl PhysicalOptimizerRule for PushIntoScans {
             return Ok(plan);
         }
         let rewrite = |plan: Plan| {
-            let deferred = if options.late_fetch { defer_wide_columns(&plan)? } else { None };
+            let announced = announce_top(&plan);
+            let deferred = if options.late_fetch {
+                defer_wide_columns(announced.as_ref().unwrap_or(&plan))?
+            } else {
+                None
+            };
             Ok(merge_projection(&plan)?
                 .or(deferred)
+                .or(announced)
                 .map_or(Transformed::no(plan), Transformed::yes))
         };
         Ok(plan.transform_up(rewrite)?.data)

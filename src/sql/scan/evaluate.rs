@@ -34,7 +34,7 @@ enum Input {
     },
 }
 
-enum Call {
+pub(super) enum Call {
     Distance(Query),
     Slice(Slice),
 }
@@ -56,7 +56,7 @@ fn batch(schema: &SchemaRef, arrays: Vec<ArrayRef>, rows: usize) -> Result<Recor
 }
 
 /// The column and prepared constant of a slice, or of a distance in either order.
-fn fusable(expr: &Expr) -> Option<(usize, Call)> {
+pub(super) fn fusable(expr: &Expr) -> Option<(usize, Call)> {
     let call = expr.downcast_ref::<ScalarFunctionExpr>()?;
     let [first, second] = call.args() else { return None };
     if is_slice(call.fun()) {

@@ -228,6 +228,7 @@ impl DisplayAs for ScanExec {
         if !filters.is_empty() {
             write!(f, ", filters=[{}]", list(filters))?;
         }
+        self.scan.top.iter().try_for_each(|top| write!(f, ", top={}", top.k))?;
         limit.map_or(Ok(()), |limit| write!(f, ", limit={limit}"))
     }
 }

@@ -8,6 +8,7 @@ mod exec;
 mod fetch;
 mod prune;
 mod run;
+mod top;
 
 use std::fmt;
 use std::ops::Range;
@@ -17,8 +18,9 @@ use arrow::array::{ArrayRef, Float64Array};
 use arrow::datatypes::SchemaRef;
 pub(crate) use exec::ScanExec;
 pub(crate) use fetch::Fetch;
-use hry_core::kernels::Query;
+use hry_core::kernels::{Query, Screen};
 pub(crate) use run::{Scan, threads};
+pub(crate) use top::Top;
 
 use super::functions::Slice;
 use crate::Result;
@@ -99,6 +101,15 @@ pub(crate) trait Rows {
         _rows: &Selection,
         _query: &Query,
     ) -> Result<Option<Float64Array>> {
+        Ok(None)
+    }
+    /// [`Screen::bounds`] of the column's rows, if reading some of them again costs little.
+    fn bound(
+        &self,
+        _column: usize,
+        _rows: &Selection,
+        _screen: &Screen,
+    ) -> Result<Option<Vec<[f64; 2]>>> {
         Ok(None)
     }
     /// A slice of each of the column's tensors, if that takes less than reading them whole.

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 
 use super::evaluate::{Evaluator, Expr};
 use super::prune::Pruner;
+use super::top::{Contest, Top};
 use super::{Dataset, Fragment, OpenFragment, Rows};
 use crate::Result;
 use crate::error::Context;
@@ -40,6 +41,7 @@ pub(crate) struct Scan {
     pub schema: SchemaRef,
     /// No more than this many rows are needed.
     pub limit: Option<usize>,
+    pub top: Option<Top>,
     /// The only rows to read of each fragment, if not all. They do not split an unseekable zone.
     pub spans: Option<Vec<Range<u64>>>,
     /// Without it, every row is read and every expression sees plain arrays.
@@ -77,6 +79,7 @@ struct Run {
     pruner: Pruner,
     dynamic: Mutex<Option<Dynamic>>,
     filters: Vec<Evaluator>,
+    contest: Option<Contest>,
     projection: Evaluator,
     columns: Vec<usize>,
     parts: Vec<Part>,
@@ -121,6 +124,7 @@ impl Scan {
             filters: Vec::new(),
             dynamic_filters: Vec::new(),
             limit: None,
+            top: None,
             spans: None,
             pushdown: true,
             verify_checksums: false,
@@ -168,6 +172,7 @@ impl Scan {
         let pruning = self.filters.iter().filter(|_| self.pushdown).cloned();
         let pruner = Pruner::new(&conjunction(pruning), &dataset.schema);
         let mut run = Run {
+            contest: self.top.as_ref().and_then(Contest::new),
             scan: self,
             options,
             pruner,
@@ -309,7 +314,10 @@ impl Run {
             }
         }
         let step = batch_rows(fragment, self.projection.columns()) as usize;
-        for selection in survivors {
+        for mut selection in survivors {
+            if let Some(contest) = self.contest.as_ref().filter(|_| selection.len() > 0) {
+                selection = contest.contenders(rows, selection)?;
+            }
             for piece in (0..selection.len())
                 .step_by(step)
                 .map(|start| selection.slice(start, step.min(selection.len() - start)))
