@@ -156,7 +156,7 @@ def test_ctrl_c_cancels_a_query_and_the_shell_lives_on():
 
 def test_ctrl_c_cancels_a_join_that_finds_no_more_rows():
     # The first rows fill a table, which shows that the join is under way.
-    pairs = "range(2000000) a, range(2000000) b WHERE a.value + b.value < 200"
+    pairs = "range(4000000) a, range(4000000) b WHERE length((a.value + b.value)::text) < 4"
     with shell() as session:
         session.enter(f"SELECT 6 * 7 FROM {pairs};", "| 42 ")
         session.type(CTRL_C)
