@@ -1,6 +1,6 @@
 """Time hry beside DuckDB, Lance, pyarrow and NumPy, and print the ratios as Markdown.
 
-    pip install -r benches/requirements.txt
+    pip install -r benches/requirements.txt ./python
     python benches/compare.py --hry target/release/hry
 
 Queries are timed inside a running process, for hry as for its peers. Conversions and checkpoint
@@ -16,8 +16,10 @@ import report
 from checks import BenchmarkError
 from dataset import LOOKUP_ROWS
 from hry_command import Hry
-from workloads import WORKLOADS, Bench
+from python_workloads import PYTHON_WORKLOADS
+from workloads import COMMAND_WORKLOADS, Bench
 
+WORKLOADS = COMMAND_WORKLOADS | PYTHON_WORKLOADS
 DEFAULT_DIRECTORY = Path(__file__).resolve().parents[1] / "target" / "compare"
 
 

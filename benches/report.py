@@ -24,7 +24,7 @@ def markdown_table(comparisons: list[Comparison]) -> str:
         cells = [
             row.work,
             milliseconds(row.hry),
-            milliseconds(row.hry_process),
+            milliseconds(row.hry_process) if row.hry_process else "",
             "; ".join(f"{peer} {milliseconds(seconds)}" for peer, seconds in row.peers.items()),
             f"**{row.ratio:.2f}{TIMES}** {row.baseline}",
             f"{row.goal:g}{TIMES}, {'met' if row.meets_goal else 'missed'}",
@@ -34,7 +34,7 @@ def markdown_table(comparisons: list[Comparison]) -> str:
 
 
 def milliseconds(seconds: float) -> str:
-    return f"{seconds * 1000:,.{1 if seconds < 0.1 else 0}f} ms"
+    return f"{seconds * 1000:,.{2 if seconds < 0.001 else 1 if seconds < 0.1 else 0}f} ms"
 
 
 def conditions(rows: int, hry_version: str) -> str:

@@ -23,7 +23,7 @@ class Comparison:
 
     work: str
     hry: float
-    hry_process: float
+    hry_process: float | None
     peers: dict[str, float]
     baseline: str
     goal: float
@@ -50,7 +50,7 @@ def time_query(query: Callable[[], Answer]) -> tuple[float, Answer]:
     return statistics.median(samples), answer
 
 
-def time_conversion(convert: Callable[[Path], None], output: Path) -> float:
+def time_conversion(convert: Callable[[Path], object], output: Path) -> float:
     """Return the median time to write `output` and have it on the disk."""
     samples = []
     for _ in range(MINIMUM_REPEATS):

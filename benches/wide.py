@@ -4,15 +4,19 @@ python benches/wide.py --hry target/release/hry --dir SCRATCH
 """
 
 import argparse
+import os
 import re
 import shutil
 import statistics
 import subprocess
 import time
+import timeit
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import datafusion
 import duckdb
 import numpy as np
 import pyarrow as pa
@@ -49,6 +53,10 @@ class Bench:
         times = [float(time) for time in re.findall(r"Elapsed: (\S+) ms", done.stderr)]
         return statistics.median(times[1:]), float(done.stdout.split()[-1])
 
+    def datafusion(self, sql: str) -> Callable[[], Any]:
+        context = datafusion.SessionContext().enable_url_table()
+        return lambda: context.sql(sql).to_arrow_table()[0][0].as_py()
+
     def peer(self, sql: str) -> Callable[[], Any]:
         return lambda: self.duckdb.sql(sql).fetchall()[0][0]
 
@@ -77,8 +85,7 @@ def list_cases(bench: Bench) -> Iterator[Case]:
     lists = pa.ListArray.from_arrays(offsets, x.ravel())
     column = lists.take(pa.array(np.arange(len(x)), mask=nulls.to_numpy(zero_copy_only=False)))
     table, q = bench.convert(pa.table({"id": np.arange(len(x)), "v": column})), x[1]
-    sql = nearest(table, q).replace("DESC", "DESC NULLS LAST")
-    yield "Nearest, list<double> with nulls", sql, "NumPy", lambda: (x @ q).argmax()
+    yield "Nearest, list<double> with nulls", nearest(table, q), "NumPy", lambda: (x @ q).argmax()
 
 
 def image_cases(bench: Bench) -> Iterator[Case]:
@@ -109,6 +116,8 @@ def scalar_cases(bench: Bench) -> Iterator[Case]:
         ("Group by a string", "SELECT max(s) FROM (SELECT sum(x) s FROM {} GROUP BY label)"),
     ]:
         yield name, sql.format(table), "DuckDB on Parquet", bench.peer(sql.format(parquet))
+        peer = bench.datafusion(sql.format(parquet))
+        yield name, sql.format(table), "DataFusion on Parquet", peer
     pq.write_table(pa.table(columns).slice(0, 100_000), bench.folder / "t.parquet")
     many = bench.convert_file("t.parquet", "hry", "--partition-by", "part")
     bench.convert_file("t.parquet", "parquet", "--partition-by", "part", "--to", "parquet")
@@ -127,6 +136,29 @@ def checkpoint_cases(bench: Bench) -> Iterator[Case]:
     yield "100,000 tensors", sql, "NumPy", lambda: max(t.max() for t in load_file(path).values())
 
 
+def cold_scan(bench: Bench) -> None:
+    """A whole process on a file that is not cached, beside only reading that file."""
+    x = rng.standard_normal((VALUES // 384, 384), np.float32)
+    command = [bench.hry, "sql", nearest(bench.convert(tensors(x)), x[0])]
+    path = bench.folder / "t.hry"
+
+    def cold(work: Callable[[], object]) -> float:
+        with path.open() as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return timeit.timeit(work, number=1) * 1e3
+
+    search = partial(subprocess.check_output, command)
+    ours, theirs = (
+        statistics.median(cold(work) for _ in range(5)) for work in (search, path.read_bytes)
+    )
+    show("Nearest, float32[384], cold cache", ours, "Reading the file", theirs)
+
+
+def show(name: str, ours: float, peer: str, theirs: float) -> None:
+    ratio = f"{theirs / ours:.1f}\N{MULTIPLICATION SIGN}"
+    print(f"| {name} | {ours:.1f} ms | {peer} {theirs:.1f} ms | {ratio} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hry", required=True)
@@ -139,15 +171,14 @@ def main() -> None:
     groups = [vector_cases(bench, length) for length in (3, 100, 768, 1537)]
     groups += [list_cases(bench), image_cases(bench), scalar_cases(bench), checkpoint_cases(bench)]
     print("| Work | hry | Peer | Ratio |\n|---|--:|---|--:|")
+    cold_scan(bench)
     for name, sql, peer_name, peer in (case for group in groups for case in group):
         (ours, answer), times = bench.query(sql), []
         for _ in range(REPEATS - 1):
             start = time.perf_counter()
             np.testing.assert_allclose(answer, peer(), rtol=1e-5, err_msg=name)
             times.append((time.perf_counter() - start) * 1e3)
-        theirs = statistics.median(times)
-        ratio = f"{theirs / ours:.1f}\N{MULTIPLICATION SIGN}"
-        print(f"| {name} | {ours:.1f} ms | {peer_name} {theirs:.1f} ms | {ratio} |", flush=True)
+        show(name, ours, peer_name, statistics.median(times))
     shutil.rmtree(folder)
 
 

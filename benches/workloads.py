@@ -1,6 +1,7 @@
 """Each workload times hry and its peers on the same work, and checks their answers."""
 
 import os
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -224,6 +225,15 @@ def checkpoint(bench: Bench) -> Comparison:
     return Comparison("Statistics of distilgpt2", process, process, {peer: seconds}, peer, goal=4)
 
 
+def beside_a_copy(work: str, bench: Bench, times: dict[str, float], goal: float) -> Comparison:
+    """A synced copy of the same bytes is no peer, but shows what the disk allows."""
+    process = times.pop("hry")
+    baseline, copy = fastest(times), bench.scratch / "copy"
+    times["a plain copy"] = time_conversion(partial(shutil.copyfile, bench.hurray), copy)
+    remove(copy)
+    return Comparison(work, process, process, times, baseline, goal)
+
+
 def from_parquet(bench: Bench) -> Comparison:
     source = bench.parquet
     times = time_conversions(
@@ -242,8 +252,7 @@ def from_parquet(bench: Bench) -> Comparison:
             ),
         },
     )
-    process = times.pop("hry")
-    return Comparison("Parquet to tensors, synced", process, process, times, fastest(times), goal=2)
+    return beside_a_copy("Parquet to tensors, synced", bench, times, goal=2)
 
 
 def to_parquet(bench: Bench) -> Comparison:
@@ -255,8 +264,7 @@ def to_parquet(bench: Bench) -> Comparison:
     times = time_conversions(
         bench, {engine: ("out.parquet", write, pq.read_table) for engine, write in writers.items()}
     )
-    process = times.pop("hry")
-    return Comparison("Tensors to Parquet, synced", process, process, times, fastest(times), goal=3)
+    return beside_a_copy("Tensors to Parquet, synced", bench, times, goal=3)
 
 
 def s3(bench: Bench) -> Comparison:
@@ -274,7 +282,7 @@ def s3(bench: Bench) -> Comparison:
     return Comparison("Cosine top 10 on MinIO", statement, process, times, "Lance", goal=2.5)
 
 
-WORKLOADS: dict[str, Callable[[Bench], Comparison]] = {
+COMMAND_WORKLOADS: dict[str, Callable[[Bench], Comparison]] = {
     "cosine": cosine,
     "filtered": filtered,
     **{storage.name: partial(narrow, storage) for storage in NARROW_STORAGE},

@@ -5,7 +5,7 @@ use parquet::errors::ParquetError;
 type Foreign = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why an operation failed. Its message names the file, column and row where they are known.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The cause lies in a file or directory.
@@ -169,6 +169,13 @@ impl From<ParquetError> for Error {
             ParquetError::External(error) => Self::recover(error),
             other => Self::External(other.into()),
         }
+    }
+}
+
+/// Ballista, and a `main` that returns an error, show this form to users.
+impl std::fmt::Debug for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
     }
 }
 

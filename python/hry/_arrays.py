@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -27,8 +28,15 @@ def _is_torch(values: object) -> bool:
     return "torch" in sys.modules and isinstance(values, sys.modules["torch"].Tensor)
 
 
+def _is_array(values: object) -> bool:
+    return isinstance(values, np.ndarray) or _is_torch(values)
+
+
 def narrow_type(values: object) -> str | None:
     """The Hurray type that holds the elements as they are, if Arrow has none."""
+    if isinstance(values, list | tuple) and values and _is_stackable(values):
+        kinds = {narrow_type(row) for row in values}
+        return kinds.pop() if len(kinds) == 1 else None
     name = str(getattr(values, "dtype", "")).removeprefix("torch.")
     return _NARROW_TYPES.get(name)
 
@@ -46,17 +54,23 @@ def _to_numpy(values: Any) -> npt.NDArray[Any]:
 
 def to_column(values: Any) -> pa.Array | pa.ChunkedArray:
     """Axis 0 becomes the rows, and the other axes the shape of a tensor."""
-    if isinstance(values, list | tuple) and values and _is_stackable(values):
-        values = np.ma.stack([_to_numpy(row) for row in values])
+    if isinstance(values, str | bytes | Mapping | Set):
+        raise TypeError(f"a {type(values).__name__} is not a sequence of rows")
+    if isinstance(values, np.ndarray) and values.dtype == object and values.ndim == 1:
+        values = values.tolist()
+    if isinstance(values, list | tuple):
+        return _from_rows(values)
     if hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc"):
         return pa.chunked_array(values)
-    if not (isinstance(values, np.ndarray) or _is_torch(values)):
+    if not _is_array(values):
         return pa.array(values)
     array = _to_numpy(values)
     if array.ndim == 0:
         raise ValueError("a column needs an axis for its rows")
     data, mask = np.asarray(np.ma.getdata(array)), np.ma.getmask(array)
-    data = np.ascontiguousarray(data, data.dtype.newbyteorder("="))
+    # pyarrow would end fixed-width text at its first zero byte.
+    native = object if data.dtype.kind in "OSTU" else data.dtype.newbyteorder("=")
+    data = np.ascontiguousarray(data, native)
     if data.dtype.kind == "c":
         data = data.view(data.real.dtype).reshape(*data.shape, 2)
         mask = mask if mask is np.ma.nomask else np.stack([mask, mask], axis=-1)
@@ -72,9 +86,38 @@ def to_column(values: Any) -> pa.Array | pa.ChunkedArray:
     )
 
 
-def _is_stackable(rows: list[Any] | tuple[Any, ...]) -> bool:
-    are_arrays = all(isinstance(row, np.ndarray) or _is_torch(row) for row in rows)
-    return are_arrays and len({tuple(row.shape) for row in rows}) == 1
+def _is_stackable(rows: Sequence[Any]) -> bool:
+    return all(map(_is_array, rows)) and len({tuple(row.shape) for row in rows}) == 1
+
+
+def _from_rows(rows: Sequence[Any]) -> pa.Array | pa.ChunkedArray:
+    """Arrays of one shape are stacked, and any others become lists."""
+    kinds = set(map(type, rows))
+    if not any(
+        issubclass(kind, np.ndarray) or kind.__module__.startswith("torch") for kind in kinds
+    ):
+        return pa.array(rows)
+    if _is_stackable(rows):
+        arrays = [_to_numpy(row) for row in rows]
+        dtypes = {array.dtype for array in arrays}
+        if np.result_type(*dtypes).kind == "f" and dtypes & {np.dtype("i8"), np.dtype("u8")}:
+            raise TypeError(f"no type holds all of {sorted(map(str, dtypes))} exactly")
+        return to_column(np.ma.stack(arrays))
+    return pa.array([_plain(row) for row in rows])
+
+
+def _plain(row: Any) -> Any:
+    """pyarrow takes only lists of native vectors, and ignores their masks."""
+    if not _is_array(row):
+        return row
+    array = _to_numpy(row)
+    if array.ndim > 1:
+        return [_plain(part) for part in array]
+    if array.ndim == 0:
+        return None if np.ma.is_masked(array) else np.ma.getdata(array)[()]
+    if np.ma.is_masked(array) or array.dtype.kind in "OSTU":
+        return [None if value is np.ma.masked else value for value in array]
+    return np.asarray(array, array.dtype.newbyteorder("="))
 
 
 def _tensors(data: npt.NDArray[Any], mask: npt.NDArray[np.bool_] | None) -> pa.Array:
@@ -93,11 +136,14 @@ def _tensors(data: npt.NDArray[Any], mask: npt.NDArray[np.bool_] | None) -> pa.A
 
 def to_parameter(value: Any) -> pa.Array:
     """An array of the one value. An array becomes a list, nested as deeply as it has axes."""
+    if isinstance(value, pa.FixedShapeTensorScalar) and value.is_valid:
+        value = value.to_numpy()
     if isinstance(value, pa.Scalar):
         return pa.repeat(value, 1)
-    if isinstance(value, pa.Array):
-        return pa.ListArray.from_arrays([0, len(value)], value)
-    if not (isinstance(value, np.ndarray) or _is_torch(value)):
+    if isinstance(value, pa.Array) or hasattr(value, "__arrow_c_stream__"):
+        flat = pa.chunked_array([value] if isinstance(value, pa.Array) else value).combine_chunks()
+        return pa.ListArray.from_arrays([0, len(flat)], flat)
+    if not _is_array(value):
         return pa.array([value.__fspath__() if hasattr(value, "__fspath__") else value])
     array = _to_numpy(value)
     nested = pa.chunked_array([to_column(array.reshape(-1))]).combine_chunks()

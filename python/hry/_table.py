@@ -1,6 +1,8 @@
 """Files as a table."""
 
+import glob
 import os
+import pathlib
 import secrets
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +22,13 @@ def names(columns: Columns) -> list[str]:
     return [columns] if isinstance(columns, str) else list(columns or [])
 
 
+def _absolute(path: str) -> str:
+    is_glob = glob.escape(path) != path and not pathlib.Path(path).exists()
+    directory = str(pathlib.Path.cwd())
+    # A `Path` would drop the slash that marks a directory.
+    return os.path.join(glob.escape(directory) if is_glob else directory, path)  # noqa: PTH118
+
+
 class Table(Rows):
     """The files that a path named when it was opened, in source order. See :func:`open`.
 
@@ -31,7 +40,7 @@ class Table(Rows):
     ) -> None:
         path = os.fspath(path)
         # The working directory may change, here or in a worker.
-        self._path = path if "://" in path else os.path.join(os.getcwd(), path)  # noqa: PTH109, PTH118
+        self._path = path if "://" in path else _absolute(path)
         self._tensors = names(tensors)
         self._storage_options = dict(storage_options or {})
         self._opened: dict[int, _hry.Table] = {}
@@ -76,6 +85,8 @@ class Table(Rows):
         values = pa.array(exported)
         if pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()
+        if pa.types.is_nested(values.type):
+            raise _hry.Error(f"column `{column}` holds {values.type}, which NumPy has no type for")
         if not masked:
             if values.null_count:
                 raise _hry.Error(f"column `{column}` has nulls; use masked=True")
@@ -89,7 +100,8 @@ class Table(Rows):
     def take(self, rows: npt.ArrayLike, columns: Columns = None) -> pa.Table:
         """The rows at some positions, in that order. Negative ones count from the end."""
         positions, length = np.atleast_1d(rows), len(self)
-        if positions.ndim != 1 or (positions.size and positions.dtype.kind not in "iu"):
+        are_integers = positions.dtype.kind in "iu" and not np.ma.is_masked(positions)
+        if positions.ndim != 1 or (positions.size and not are_integers):
             raise TypeError("rows must be a sequence of integers")
         outside = positions[(positions >= length) | (positions < -length)]
         if outside.size:

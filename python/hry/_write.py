@@ -10,6 +10,7 @@ from typing_extensions import Unpack
 
 from ._arrays import narrow_type, to_column
 from ._engine import Path, StorageOptions, engine
+from ._hry import Error
 from ._table import names
 
 
@@ -64,6 +65,13 @@ class _Destination:
                 self.settings.append((name, str(value)))
 
 
+def _named_column(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
+    try:
+        return to_column(values)
+    except (ValueError, TypeError, OverflowError, NotImplementedError) as cause:
+        raise Error(f"column `{name}`: {cause}") from cause
+
+
 def convert(
     source: Path,
     destination: Path,
@@ -96,8 +104,10 @@ def write(
     stored_as = {}
     if isinstance(data, Mapping):
         stored_as = {name: kind for name, values in data.items() if (kind := narrow_type(values))}
-        data = pa.table({name: to_column(values) for name, values in data.items()})
+        data = pa.table({name: _named_column(name, values) for name, values in data.items()})
     elif not hasattr(data, "__arrow_c_stream__"):
         raise TypeError(f"expected a mapping of columns or an Arrow stream, not {type(data)}")
     target = _Destination(destination, options)
-    return Report(**engine(storage_options).write(data, target, stored_as))
+    # pyarrow accepts more producers' streams than arrow-rs does, such as Polars' null columns.
+    batches = pa.RecordBatchReader.from_stream(data)
+    return Report(**engine(storage_options).write(batches, target, stored_as))

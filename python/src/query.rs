@@ -29,6 +29,7 @@ pub struct Query {
     frame: DataFrame,
     started: Mutex<Option<Started>>,
     shared: &'static Shared,
+    process: u32,
 }
 
 /// A statement with effects runs now, once. Any other is only planned.
@@ -62,7 +63,7 @@ impl Query {
         }
         let frame = last.ok_or_else(|| Error::new_err("there is no statement"))?;
         let started = Some(shared.run(py, start(frame.clone()))?).into();
-        Ok(Self { frame, started, shared })
+        Ok(Self { frame, started, shared, process: std::process::id() })
     }
 }
 
@@ -104,6 +105,11 @@ impl Query {
             Some(Started::Finished(batches)) => Some(Started::Finished(batches.clone())),
             _ => started.take(),
         });
+        if !matches!(kept, Some(Started::Finished(_))) && self.process != std::process::id() {
+            // Its threads stayed behind, so even dropping it could wait for ever.
+            std::mem::forget(kept);
+            return Err(Error::new_err("a forked process must run the query itself"));
+        }
         let batches =
             match kept.map_or_else(|| self.shared.run(py, start(self.frame.clone())), Ok)? {
                 Started::Finished(batches) => stream::iter(batches).map(Ok).boxed(),

@@ -6,12 +6,14 @@ use hry::{Error, Result, Storage};
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
+use super::terminal::say;
+
 pub fn scheduler(bind: &str, advertise: Option<&str>) -> Result<()> {
     Runtime::new()?.block_on(async {
         let listener = TcpListener::bind(bind)
             .await
             .map_err(|cause| Error::Invalid(format!("cannot listen on {bind}: {cause}")))?;
-        eprintln!("The scheduler listens on {}", listener.local_addr()?);
+        say!("The scheduler listens on {}", listener.local_addr()?);
         tokio::select! {
             signal = super::interrupted() => Ok(signal?),
             outcome = hry::cluster::run_scheduler(listener, advertise) => outcome,

@@ -11,6 +11,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::args::Convert;
 use super::output::{describe_type, text_table};
+use super::terminal::say;
 use super::{INTERRUPTED, interrupted, printable};
 
 /// Runs `work` with a progress bar, which shows only on a terminal. Ctrl-C lets it clean up, and
@@ -68,12 +69,18 @@ pub fn convert(arguments: &Convert) -> Result<()> {
     let report = watched(&options.progress.clone(), move || {
         hry::convert::convert(&source, &destination, &options)
     })?;
+    if report.savings.is_empty() && !(arguments.cast.is_empty() && arguments.quantize.is_empty()) {
+        say!(
+            "Nothing was cast or quantized. A glob picks only unquantized floats, and quantizes from rank 2 up."
+        );
+    }
     for saving in report.savings.iter().filter(|saving| saving.bytes_before > 0) {
         let (before, after, loss) =
             (ByteSize(saving.bytes_before), ByteSize(saving.bytes_after), saving.loss);
         let saved = 100.0 - 100.0 * after.0 as f64 / before.0.max(1) as f64;
-        eprintln!(
-            "{}: {before} -> {after} ({saved:.0}% saved); error: max {:.3e}, rms {:.3e}",
+        let change = format!("{:.0}% {}", saved.abs(), if saved < 0.0 { "more" } else { "saved" });
+        say!(
+            "{}: {before} -> {after} ({change}); error: max {:.3e}, rms {:.3e}",
             printable(&saving.name),
             loss.max(),
             loss.rms()
@@ -89,9 +96,7 @@ pub fn verify(path: &str) -> Result<()> {
         hry::convert::verify(&path, &Storage::default(), &progress)
     })? {
         let name = printable(&file.file);
-        file.warnings
-            .iter()
-            .for_each(|warning| eprintln!("{name}: warning: {}", printable(warning)));
+        file.warnings.iter().for_each(|warning| say!("{name}: warning: {}", printable(warning)));
         writeln!(
             out,
             "{name}: ok{}",

@@ -17,8 +17,9 @@ use args::{Arguments, Command};
 use clap::{CommandFactory, Parser};
 use hry::Error;
 use signals::interrupted;
-use terminal::printable;
+use terminal::{printable, say};
 
+const WRONG_USAGE: u8 = 2;
 /// What a shell reports for a process that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
 
@@ -26,13 +27,22 @@ pub fn main() -> ExitCode {
     // The library turns a decoder's panic into an error, which is then the one line to show.
     std::panic::set_hook(Box::new(|panic| {
         if std::thread::current().name() == Some("main") {
-            eprintln!("hry: {panic}");
+            say!("hry: {panic}");
         }
     }));
     signals::explain_bus_errors();
-    let outcome = match Arguments::parse().command {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(help) if !help.use_stderr() => help.exit(),
+        // It quotes arguments, which a shell's glob may have taken from anyone's file names.
+        Err(error) => {
+            error.to_string().lines().for_each(|line| say!("{}", printable(line)));
+            return WRONG_USAGE.into();
+        }
+    };
+    let outcome = match arguments.command {
         Command::Convert(arguments) => files::convert(&arguments),
-        Command::Sql(arguments) => sql::run(&arguments),
+        Command::Sql(arguments) => sql::run(arguments),
         Command::Inspect { path } => files::inspect(&path),
         Command::Verify { path } => files::verify(&path),
         #[cfg(feature = "cluster")]
@@ -56,7 +66,7 @@ pub fn main() -> ExitCode {
 }
 
 fn report(error: &Error) {
-    eprintln!(
+    say!(
         "hry: {}",
         printable(&error.to_string().lines().map(str::trim).collect::<Vec<_>>().join(" "))
     );

@@ -32,6 +32,15 @@ pub enum Printer<W: Write> {
 
 impl<W: Write> Printer<W> {
     pub fn new(format: OutputFormat, out: W, schema: SchemaRef) -> Result<Self> {
+        let mut names = std::collections::HashSet::new();
+        if format == OutputFormat::Json
+            && let Some(field) = schema.fields().iter().find(|field| !names.insert(field.name()))
+        {
+            return Err(hry::Error::Invalid(format!(
+                "JSON cannot hold two columns named `{}`; rename one with AS",
+                field.name()
+            )));
+        }
         let mut printer = match format {
             OutputFormat::Table => Self::Table {
                 out,

@@ -2,6 +2,8 @@
 
 use std::io::IsTerminal;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use datafusion::execution::memory_pool::FairSpillPool;
@@ -15,18 +17,26 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::args::{OutputFormat, Sql};
 use super::output::Printer;
+use super::terminal::say;
 use super::{interrupted, shell, terminal};
 
-/// How long an interrupted write may take to remove what it wrote.
-const CLEAN_UP: Duration = Duration::from_secs(10);
+/// How long an interrupted statement may take to remove what it wrote. A query has only spilled,
+/// and may be in a loop that never looks up.
+const WRITE_CLEAN_UP: Duration = Duration::from_secs(10);
+const QUERY_CLEAN_UP: Duration = Duration::from_millis(500);
 
-pub struct Runner<'a> {
-    arguments: &'a Sql,
-    context: SessionContext,
-    runtime: &'a Runtime,
+pub struct Runner {
+    session: Arc<Session>,
+    runtime: Runtime,
 }
 
-fn session(arguments: &Sql) -> Result<SessionContext> {
+struct Session {
+    arguments: Sql,
+    context: SessionContext,
+    is_writing: AtomicBool,
+}
+
+fn context(arguments: &Sql) -> Result<SessionContext> {
     #[cfg(feature = "cluster")]
     if let Some(scheduler) = &arguments.cluster {
         return Ok(hry::cluster::session(scheduler, &Storage::default()));
@@ -38,69 +48,93 @@ fn session(arguments: &Sql) -> Result<SessionContext> {
     Ok(hry::sql::session_with(environment.build_arc()?, &Storage::default()))
 }
 
-pub fn run(arguments: &Sql) -> Result<()> {
+fn runtime() -> Result<Runtime> {
+    // Planning recurses, so its threads get the stack that a main thread has.
+    Ok(Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build()?)
+}
+
+pub fn run(arguments: Sql) -> Result<()> {
     if arguments.format == OutputFormat::Arrow {
         terminal::refuse_binary()?;
     }
-    // Planning recurses, so its threads get the stack that a main thread has.
-    let runtime = Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build()?;
-    let runner = Runner { arguments, context: session(arguments)?, runtime: &runtime };
-    let outcome = run_input(&runner);
+    let script = read_script(&arguments)?;
+    let session = Session { context: context(&arguments)?, arguments, is_writing: false.into() };
+    let mut runner = Runner { session: session.into(), runtime: runtime()? };
+    let outcome = match script {
+        Some(script) => runner.run(&script, interrupted()),
+        None => shell::run(&mut runner),
+    };
     // Unmapping files would only delay the exit.
-    std::mem::forget(runner);
-    runtime.shutdown_timeout(CLEAN_UP);
+    std::mem::forget(runner.session);
+    runner.runtime.shutdown_timeout(WRITE_CLEAN_UP);
     outcome
 }
 
-fn run_input(runner: &Runner) -> Result<()> {
-    let arguments = runner.arguments;
-    let script = match (&arguments.query, &arguments.file) {
-        (Some(query), _) => query.clone(),
-        (_, Some(file)) => std::fs::read_to_string(file).map_err(|error| Error::File {
-            file: file.display().to_string(),
-            cause: Box::new(error.into()),
+/// `None` calls for the shell.
+fn read_script(arguments: &Sql) -> Result<Option<String>> {
+    let text = match (&arguments.query, &arguments.file) {
+        (Some(query), _) => return Ok(Some(query.clone())),
+        (_, Some(file)) if file != "-" => std::fs::read_to_string(file).map_err(|error| {
+            Error::File { file: file.display().to_string(), cause: Box::new(error.into()) }
         })?,
-        _ if std::io::stdin().is_terminal() => return shell::run(runner),
+        (_, None) if std::io::stdin().is_terminal() => return Ok(None),
         _ => std::io::read_to_string(std::io::stdin())?,
     };
-    runner.run(script.trim_start_matches('\u{feff}'))
+    // Only a line feed ends a comment, which could otherwise swallow the script.
+    if !text.trim_end().contains('\n') && text.trim_end().contains('\r') {
+        return Err(Error::Invalid(
+            "the script's lines end in carriage returns; save it with line feeds".into(),
+        ));
+    }
+    Ok(Some(text.trim_start_matches('\u{feff}').to_owned()))
 }
 
-impl Runner<'_> {
-    /// Runs each statement of `script`, until one fails or is interrupted.
-    pub fn run(&self, script: &str) -> Result<()> {
-        let start = Instant::now();
-        let statements = hry::sql::parse(script)?;
-        let parsing = start.elapsed() / statements.len().max(1) as u32;
-        let all = async {
-            for statement in statements {
-                let start = Instant::now();
-                self.execute(statement).await?;
-                if self.arguments.timing {
-                    eprintln!("Elapsed: {:.3} ms", (parsing + start.elapsed()).as_secs_f64() * 1e3);
-                }
-            }
-            Ok(())
-        };
-        self.runtime.block_on(async {
+impl Runner {
+    /// Runs each statement of `script`, until one fails or `signal` comes.
+    pub fn run(
+        &mut self,
+        script: &str,
+        signal: impl Future<Output = std::io::Result<()>>,
+    ) -> Result<()> {
+        let work = Arc::clone(&self.session).run(script.to_owned());
+        // A query can keep all of its runtime's threads busy, so signals have one of their own.
+        let outcome = Builder::new_current_thread().enable_all().build()?.block_on(async {
             tokio::select! {
                 biased;
-                signal = interrupted() => Err(signal.map_or_else(Error::from, |()| Error::Cancelled)),
-                outcome = all => outcome,
+                signal = signal => signal.map(|()| None),
+                outcome = async { self.runtime.spawn(work).await } => Ok(Some(outcome)),
             }
-        })
+        })?;
+        let Some(outcome) = outcome else {
+            let patience =
+                if self.session.is_writing.load(Relaxed) { WRITE_CLEAN_UP } else { QUERY_CLEAN_UP };
+            std::mem::replace(&mut self.runtime, runtime()?).shutdown_timeout(patience);
+            return Err(Error::Cancelled);
+        };
+        outcome.map_err(|panic| Error::External(panic.into()))?
+    }
+}
+
+impl Session {
+    async fn run(self: Arc<Self>, script: String) -> Result<()> {
+        let start = Instant::now();
+        let statements = hry::sql::parse(&script)?;
+        let parsing = start.elapsed() / statements.len().max(1) as u32;
+        for statement in statements {
+            let start = Instant::now();
+            self.execute(statement).await?;
+            if self.arguments.timing {
+                say!("Elapsed: {:.3} ms", (parsing + start.elapsed()).as_secs_f64() * 1e3);
+            }
+        }
+        Ok(())
     }
 
     async fn execute(&self, statement: Statement) -> Result<()> {
-        // Table functions block while they open files, which must not keep Ctrl-C from being seen.
-        let context = self.context.clone();
-        let planning =
-            tokio::spawn(
-                async move { hry::sql::plan(&context, statement, Default::default()).await },
-            );
-        let plan = planning.await.map_err(|panic| Error::External(panic.into()))??;
+        let plan = hry::sql::plan(&self.context, statement, Default::default()).await?;
         let silent =
             matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) | LogicalPlan::Copy(_));
+        self.is_writing.store(silent || matches!(plan, LogicalPlan::Analyze(_)), Relaxed);
         let mut batches = self.context.execute_logical_plan(plan).await?.execute_stream().await?;
         // Nothing is printed for a query that fails at once.
         let mut next = batches.try_next().await?;

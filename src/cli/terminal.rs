@@ -4,6 +4,15 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 
 use hry::{Error, Result};
 
+/// Prints a line to standard error. `eprintln!` would panic if nobody reads it any more.
+macro_rules! say {
+    ($($message:tt)*) => {
+        drop(std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{}\n", format_args!($($message)*))))
+    };
+}
+
+pub(super) use say;
+
 /// `text` with nothing that a terminal would act on.
 pub fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
@@ -14,7 +23,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// Standard output: exact for a pipe or file, and with control codes spelled out for a terminal.
-pub fn stdout() -> Box<dyn Write> {
+pub fn stdout() -> Box<dyn Write + Send> {
     match io::stdout().is_terminal() {
         true => Box::new(Escaping(Vec::new())),
         false => Box::new(BufWriter::with_capacity(1 << 18, io::stdout())),

@@ -11,6 +11,7 @@
 //! ```
 
 mod codec;
+mod joins;
 mod nodes;
 mod planner;
 mod scan;

@@ -20,6 +20,7 @@ use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalSor
 use datafusion::physical_plan::analyze::AnalyzeExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -32,7 +33,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::codec::Codec;
 use super::scan::SharedScanExec;
-use super::{Plan, write};
+use super::{Plan, joins, write};
 use crate::Storage;
 use crate::error::Context;
 use crate::sql::functions::binding;
@@ -71,7 +72,7 @@ impl QueryPlanner for ClusterPlanner {
             session_id,
             config,
         }
-        .distribute(plan)
+        .distribute(joins::gather_right_sides(plan)?)
     }
 }
 
@@ -96,7 +97,7 @@ fn in_partitions(plan: &Plan) -> (Plan, bool) {
         .map_or((Arc::clone(plan), false), |scan| (scan.numbered(), true))
 }
 
-fn in_one_partition(plan: &Plan) -> Plan {
+pub(super) fn in_one_partition(plan: &Plan) -> Plan {
     match plan.output_partitioning().partition_count() {
         1 => Arc::clone(plan),
         _ => Arc::new(CoalescePartitionsExec::new(Arc::clone(plan))),
@@ -108,6 +109,9 @@ impl Client {
         // What the manifests answer, and what reads no file, needs no cluster.
         if !plan.exists(|node| Ok(node.is::<SharedScanExec>()))? {
             return Ok(plan);
+        }
+        if plan.exists(|node| Ok(node.is::<RecursiveQueryExec>()))? {
+            return plan_err!("a recursive query cannot run on a cluster");
         }
         if let Some(Passthrough { purpose: Purpose::BatchSize(rows), .. }) = plan.downcast_ref() {
             self.config = self
@@ -182,9 +186,10 @@ impl Client {
             )
             .await
         };
-        let labelled = Arc::clone(&schema);
+        let (labelled, cluster) =
+            (Arc::clone(&schema), format!("the cluster at {}", self.scheduler));
         let batches = stream::once(submit).try_flatten().map(move |batch| {
-            let batch = batch?;
+            let batch = batch.in_file(&cluster)?;
             let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
             let columns = batch.columns()[..labelled.fields().len()].to_vec();
             Ok(RecordBatch::try_new_with_options(Arc::clone(&labelled), columns, &rows)?)

@@ -71,6 +71,7 @@ impl Store {
             (HashSet::new(), |id: &str| invalid!("tensor_id: the store already has `{id}`"));
         for tensor @ NdTensorInput { tensor_id, .. } in tensors {
             tensor.validate()?;
+            tensor.batch_of(0..0)?;
             ensure!(ids.insert(tensor_id), "tensor_id: `{tensor_id}` occurs twice");
             self.locate(tensor_id)?.stat()?.map_or(Ok(()), |_| Err(taken(tensor_id)))?;
         }

@@ -1,5 +1,6 @@
 //! Reading a stored tensor, whole or by observation id.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -7,8 +8,8 @@ use arrow::array::{Array, AsArray, LargeStringArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::concat;
 use arrow::datatypes::DataType;
-use hashbrown::HashTable;
-use std::hash::BuildHasher;
+use foldhash::fast::RandomState;
+use hashbrown::hash_table::{Entry, HashTable};
 
 use super::NdTensorInput;
 use super::batch::COLUMNS;
@@ -35,23 +36,32 @@ struct Keys {
     presence: Option<BooleanBuffer>,
     /// The rows that are absent, which is also the order of their bytes in the file.
     absent: Vec<usize>,
-    hasher: foldhash::fast::RandomState,
+    hasher: RandomState,
     /// Each row, by the hash of its observation id.
-    rows: OnceLock<HashTable<usize>>,
+    rows: HashTable<usize>,
 }
 
 impl Keys {
     fn find(&self, id: &str) -> Result<usize> {
-        let hash = |row: &usize| self.hasher.hash_one(self.observations.value(*row));
-        let rows = self.rows.get_or_init(|| {
-            let mut rows = HashTable::with_capacity(self.observations.len());
-            (0..self.observations.len())
-                .for_each(|row| _ = rows.insert_unique(hash(&row), row, hash));
-            rows
-        });
-        let found = rows.find(self.hasher.hash_one(id), |&row| self.observations.value(row) == id);
+        let found =
+            self.rows.find(self.hasher.hash_one(id), |&row| self.observations.value(row) == id);
         found.copied().ok_or_else(|| invalid!("it has no observation `{id}`"))
     }
+}
+
+/// A file that SQL or another program wrote may repeat an id.
+fn index(ids: &LargeStringArray, hasher: &RandomState) -> Result<HashTable<usize>> {
+    let (mut rows, hash) =
+        (HashTable::with_capacity(ids.len()), |row: &usize| hasher.hash_one(ids.value(*row)));
+    for row in 0..ids.len() {
+        match rows.entry(hash(&row), |&other| ids.value(other) == ids.value(row), hash) {
+            Entry::Vacant(place) => place.insert(row),
+            Entry::Occupied(_) => {
+                return Err(invalid!("observation_ids: `{}` occurs twice", ids.value(row)));
+            }
+        };
+    }
+    Ok(rows)
 }
 
 impl StoredTensor {
@@ -118,16 +128,17 @@ impl StoredTensor {
             Ok::<_, crate::Error>(ids.as_string().clone())
         };
         let presence = self.reader.read_nulls(DATA, &all)?.map(|nulls| nulls.into_inner());
+        let (observations, hasher) = (ids(0)?, RandomState::default());
         Ok(Keys {
-            observations: ids(0)?,
+            rows: index(&observations, &hasher)?,
+            observations,
             samples: self.empty.sample_ids.as_ref().map(|_| ids(1)).transpose()?,
             absent: presence
                 .iter()
                 .flat_map(|presence| (!presence).set_indices().collect::<Vec<_>>())
                 .collect(),
             presence,
-            hasher: Default::default(),
-            rows: OnceLock::new(),
+            hasher,
         })
     }
 

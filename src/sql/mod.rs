@@ -29,7 +29,7 @@ use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 pub use functions::{scalar_functions, tensor_avg};
 use provider::{Factory, TABLE_FUNCTIONS, ViewFunction};
-pub use statement::{parse, plan};
+pub use statement::{may_hold_secret, parse, plan};
 pub use table::{Batches, Table};
 
 use crate::{Format, Storage};
@@ -78,6 +78,8 @@ pub(crate) fn configured_session(
     runtime: Arc<RuntimeEnv>,
     storage: &Storage,
 ) -> SessionContext {
+    // A missing vector must not rank first by `inner_product(…) DESC`.
+    let config = config.set_str("datafusion.sql_parser.default_null_ordering", "nulls_last");
     let context = SessionContext::new_with_config_rt(config, runtime);
     install(&context, storage, &[Format::Hurray, Format::Parquet, Format::Arrow]);
     // What we decline, such as CSV, is left to DataFusion.

@@ -200,6 +200,7 @@ pub(super) struct Factory(pub Storage);
 #[async_trait]
 impl UrlTableFactory for Factory {
     async fn try_new(&self, path: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        crate::store::refuse_secrets(path)?;
         let lower = path.to_lowercase();
         let is_text =
             [".csv", ".json", ".ndjson"].iter().any(|extension| lower.ends_with(extension))

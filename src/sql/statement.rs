@@ -10,12 +10,22 @@ use datafusion::sql::parser::{CopyToSource, DFParser, Statement};
 use datafusion::sql::sqlparser::ast::{Expr, Value, visit_expressions_mut};
 
 use crate::error::invalid;
+use crate::store::refuse_secrets;
 
 /// What the names of options that hold credentials contain.
 const SECRET_WORDS: [&str; 6] = ["secret", "token", "key", "sas", "service_account", "proxy"];
 
 fn is_secret(name: &str) -> bool {
     SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word))
+}
+
+/// Whether a script may hold a credential, in its options, a setting or a URL.
+pub fn may_hold_secret(script: &str) -> bool {
+    let script = script.to_lowercase();
+    let after = |word| script.split_once(word).is_some_and(|(_, rest)| is_secret(rest));
+    after("options")
+        || (after("set") && script.split([' ', '\n', ';']).any(|word| word == "set"))
+        || script.split(['\'', '"']).any(|text| refuse_secrets(text).is_err())
 }
 
 /// Splits a script into statements. An error does not quote what may be a credential.
@@ -25,9 +35,7 @@ pub fn parse(script: &str) -> crate::Result<Vec<Statement>> {
             DataFusionError::SQL(cause, _) => cause.to_string(),
             other => other.to_string(),
         };
-        let may_be_secret =
-            script.to_lowercase().split_once("options").is_some_and(|(_, rest)| is_secret(rest));
-        match cause.split_once(", found: ").filter(|_| may_be_secret) {
+        match cause.split_once(", found: ").filter(|_| may_hold_secret(script)) {
             Some((expected, found)) => {
                 invalid!("{expected}{}", found.rfind(" at Line: ").map_or("", |at| &found[at..]))
             }
@@ -46,12 +54,16 @@ pub async fn plan(
     mut statement: Statement,
     parameters: HashMap<String, ScalarValue>,
 ) -> Result<LogicalPlan> {
-    prepare(&mut statement, &parameters, false);
+    prepare(&mut statement, &parameters, false)?;
     let plan = context.state().statement_to_plan(statement).await?;
     if parameters.is_empty() { Ok(plan) } else { plan.with_param_values(parameters) }
 }
 
-fn prepare(statement: &mut Statement, parameters: &HashMap<String, ScalarValue>, is_shown: bool) {
+fn prepare(
+    statement: &mut Statement,
+    parameters: &HashMap<String, ScalarValue>,
+    is_shown: bool,
+) -> Result<()> {
     // The value becomes a node of the syntax tree, and is never parsed.
     let bind = |expr: &mut Expr| {
         if let Expr::Value(literal) = expr
@@ -73,8 +85,12 @@ fn prepare(statement: &mut Statement, parameters: &HashMap<String, ScalarValue>,
         Statement::Explain(explain) => {
             return prepare(&mut explain.statement, parameters, !explain.options.analyze);
         }
-        Statement::CreateExternalTable(create) => &mut create.options,
+        Statement::CreateExternalTable(create) => {
+            create.locations.iter().try_for_each(|location| refuse_secrets(location))?;
+            &mut create.options
+        }
         Statement::CopyTo(copy) => {
+            refuse_secrets(&copy.target)?;
             if let CopyToSource::Query(query) = &mut copy.source {
                 let _ = visit_expressions_mut(query, bind);
             }
@@ -82,13 +98,14 @@ fn prepare(statement: &mut Statement, parameters: &HashMap<String, ScalarValue>,
         }
         Statement::Statement(statement) => {
             let _ = visit_expressions_mut(statement, bind);
-            return;
+            return Ok(());
         }
-        _ => return,
+        _ => return Ok(()),
     };
     for (name, value) in options {
         if is_shown && is_secret(name) {
             *value = Value::SingleQuotedString("hidden".into());
         }
     }
+    Ok(())
 }

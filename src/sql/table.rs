@@ -153,9 +153,12 @@ impl Table {
     fn stored_values(&self, column: usize) -> Result<Option<(Vec<usize>, ArrayRef)>> {
         let ([fragment], mut found) = (&self.0.fragments[..], None) else { return Ok(None) };
         if fragment.is_seekable() {
-            fragment.open(&read_options())?.visit(0..0, &[column], &mut |rows, _| {
-                rows.read_tensor(column).map(|whole| found = whole)
-            })?;
+            // PyTorch writes to arrays that are marked read-only.
+            fragment.open(&ReadOptions { map_privately: true, ..read_options() })?.visit(
+                0..0,
+                &[column],
+                &mut |rows, _| rows.read_tensor(column).map(|whole| found = whole),
+            )?;
         }
         Ok(found)
     }

@@ -19,9 +19,10 @@ use object_store::http::HttpBuilder;
 use object_store::{ClientOptions, CredentialProvider, ObjectStore, RetryConfig};
 use url::Url;
 
+use super::refuse_secrets;
 use super::remote::block_on;
 use crate::Result;
-use crate::error::invalid;
+use crate::error::{ensure, invalid};
 
 /// Credentials are renewed this long before they expire.
 const RENEWAL: Duration = Duration::from_secs(120);
@@ -64,12 +65,13 @@ pub(super) fn build(
 fn s3_from_env(options: &BTreeMap<String, String>) -> AmazonS3Builder {
     let is_credential =
         |key: &Key| matches!(key, Key::AccessKeyId | Key::SecretAccessKey | Key::Token);
+    let is_replaced_by_credentials = |key: &Key| is_credential(key) || *key == Key::SkipSignature;
     let is_endpoint = |key: &Key| matches!(key, Key::Endpoint | Key::S3Endpoint);
     let given: Vec<Key> = options.keys().filter_map(|key| key.parse().ok()).collect();
     let setting = |(name, value): (OsString, OsString)| {
         let key =
             name.to_str().filter(|name| name.starts_with("AWS_"))?.to_lowercase().parse().ok()?;
-        let replaced = (is_credential(&key) && given.iter().any(is_credential))
+        let replaced = (is_replaced_by_credentials(&key) && given.iter().any(is_credential))
             || (is_endpoint(&key) && given.iter().any(is_endpoint));
         Some((key, value.into_string().ok().filter(|value| !replaced && !value.is_empty())?))
     };
@@ -109,6 +111,13 @@ fn complete_s3(mut builder: AmazonS3Builder) -> Result<AmazonS3Builder> {
         if let (None, Some(url)) = (&endpoint, config.endpoint_url()) {
             builder = builder.with_endpoint(endpoint.insert(url.to_owned()).as_str());
         }
+    }
+    if let Some(url) = &endpoint {
+        ensure!(
+            url.starts_with("http://") || url.starts_with("https://"),
+            "the endpoint must start with https:// or http://"
+        );
+        refuse_secrets(url)?;
     }
     // Naming a plain HTTP endpoint is consent enough to use it.
     if endpoint.is_some_and(|url| url.starts_with("http://")) {

@@ -35,7 +35,7 @@ pub(crate) struct Location {
 }
 
 /// A location's name is shown in errors, plans and results, so it may hold no password or token.
-fn refuse_secrets(text: &str) -> Result<()> {
+pub(crate) fn refuse_secrets(text: &str) -> Result<()> {
     let Some((scheme, rest)) = text.split_once("://") else { return Ok(()) };
     let authority = rest.split('/').next().unwrap_or_default();
     // A secret key may itself hold a slash, and Azure spells a container as a user.
@@ -149,6 +149,16 @@ impl Location {
 
     pub fn as_str(&self) -> &str {
         &self.name
+    }
+
+    /// What all spellings of a remote location share: its bucket and key.
+    pub(super) fn identity(&self) -> (&str, &str) {
+        match &self.place {
+            Place::Remote(remote) => {
+                (self.name.split('/').nth(2).unwrap_or_default(), remote.path.as_ref())
+            }
+            _ => ("", &self.name),
+        }
     }
 
     pub fn file_name(&self) -> &str {

@@ -17,6 +17,7 @@ mod remote;
 mod source;
 mod spool;
 mod staged;
+mod writer;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -24,15 +25,16 @@ use std::io::{self, SeekFrom};
 use std::sync::Arc;
 
 pub(crate) use ends::Ends;
-pub(crate) use location::Location;
+pub(crate) use location::{Location, refuse_secrets};
 pub(crate) use object::Object;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
 pub(crate) use pending::{DirectoryWrite, WriteMode};
 pub(crate) use source::{Counters, ReadOptions, Source, SourceReader};
 pub(crate) use spool::{Spool, SpoolSpace};
-pub(crate) use staged::{StagedFile, StagedWriter};
+pub(crate) use staged::StagedFile;
 use url::Url;
+pub(crate) use writer::StagedWriter;
 
 use crate::Result;
 

@@ -91,7 +91,7 @@ impl Object {
     pub fn is_same_file(&self, other: &Self) -> bool {
         match (&self.version, &other.version) {
             (Version::Local { file, .. }, Version::Local { file: other, .. }) => file == other,
-            _ => self.location.name == other.location.name,
+            _ => self.location.identity() == other.location.identity(),
         }
     }
 }

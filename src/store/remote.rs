@@ -6,15 +6,18 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arrow::buffer::{Buffer, MutableBuffer};
+use arrow::buffer::Buffer;
+use bytes::BufMut;
+use futures::future::try_join_all;
 use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use futures::{TryFutureExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{
     GetOptions, GetRange, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
     PutPayload,
 };
 use tokio::runtime::{Builder, Runtime};
+use tokio::sync::Semaphore;
 
 use super::{Ends, Object};
 use crate::error::changed;
@@ -42,7 +45,13 @@ pub(super) fn block_on<T: Send + 'static>(
     // A plain channel can be waited on from any thread, even one of another runtime.
     let (sender, receiver) = std::sync::mpsc::sync_channel(1);
     runtime.spawn(async move { sender.send(work.await).ok() });
-    receiver.recv().map_err(|error| Error::External(error.into()))?
+    // `object_store` panics on a setting that cannot go into a request.
+    receiver.recv().map_err(|_| {
+        Error::Store(
+            "no request could be made; check the endpoint and credentials for stray characters"
+                .into(),
+        )
+    })?
 }
 
 #[derive(Clone, Debug)]
@@ -111,6 +120,7 @@ impl Remote {
                 }
                 Ok(((meta, head), (_, tail))) => Ok(Some((meta, Ends { head, tail }))),
                 Err(object_store::Error::NotSupported { .. }) => Ok(None),
+                Err(error @ object_store::Error::PermissionDenied { .. }) => Err(error.into()),
                 // Some servers fail on a suffix that is longer than the object.
                 Err(error) => match Error::from(error) {
                     Error::Store(cause)
@@ -139,43 +149,57 @@ impl Remote {
     /// Reads `ranges` of one version of the object.
     pub fn read(self, ranges: Vec<Range<u64>>, object: Arc<Object>) -> Result<Vec<Buffer>> {
         block_on(async move {
-            let zeroed = |range: &Range<u64>| {
-                MutableBuffer::from_len_zeroed((range.end - range.start) as usize)
-            };
-            let mut buffers: Vec<_> = ranges.iter().map(zeroed).collect();
-            let mut requests = Vec::new();
-            for (range, buffer) in ranges.iter().zip(&mut buffers) {
-                for (out, start) in
-                    buffer.chunks_mut(REQUEST_BYTES).zip((range.start..).step_by(REQUEST_BYTES))
-                {
-                    requests.push(self.fill(start + out.len() as u64, out, &object).boxed());
-                }
-            }
-            futures::stream::iter(requests)
-                .buffer_unordered(REQUESTS_IN_FLIGHT)
-                .try_collect::<()>()
-                .await?;
-            Ok(buffers.into_iter().map(Buffer::from).collect())
+            let permits = Semaphore::new(REQUESTS_IN_FLIGHT);
+            try_join_all(ranges.into_iter().map(|range| self.read_range(range, &object, &permits)))
+                .await
         })
     }
 
+    async fn read_range(
+        &self,
+        range: Range<u64>,
+        object: &Object,
+        permits: &Semaphore,
+    ) -> Result<Buffer> {
+        let length = (range.end - range.start) as usize;
+        if length <= REQUEST_BYTES {
+            // Appending spares a pass over memory that would zero it.
+            let mut bytes = Vec::with_capacity(length);
+            self.fill(range.end, (&mut bytes).limit(length), object, permits).await?;
+            return Ok(bytes.into());
+        }
+        let mut bytes = vec![0; length];
+        let pieces = bytes.chunks_mut(REQUEST_BYTES).zip((range.start..).step_by(REQUEST_BYTES));
+        try_join_all(
+            pieces.map(|(out, start)| self.fill(start + out.len() as u64, out, object, permits)),
+        )
+        .await?;
+        Ok(bytes.into())
+    }
+
     /// Reads the bytes before `end` into `out`.
-    async fn fill(&self, end: u64, mut out: &mut [u8], object: &Object) -> Result<()> {
+    async fn fill(
+        &self,
+        end: u64,
+        mut out: impl BufMut,
+        object: &Object,
+        permits: &Semaphore,
+    ) -> Result<()> {
+        let _permit = permits.acquire().await;
         loop {
-            let missing = out.len();
-            match self.request(end, &mut out, object).await {
-                Err(_)
-                    if missing - out.len() >= PROGRESS_BYTES
-                        && object.e_tag.get().is_some()
-                        && !out.is_empty() => {}
-                outcome => return outcome,
+            let missing = out.remaining_mut();
+            let outcome = self.request(end, &mut out, object).await;
+            let is_slow =
+                missing - out.remaining_mut() >= PROGRESS_BYTES && object.e_tag.get().is_some();
+            if !is_slow || !out.has_remaining_mut() {
+                return outcome;
             }
         }
     }
 
-    /// Leaves in `out` what has not arrived.
-    async fn request(&self, end: u64, out: &mut &mut [u8], object: &Object) -> Result<()> {
-        let range = Some((end - out.len() as u64..end).into());
+    /// Leaves room in `out` for what has not arrived.
+    async fn request(&self, end: u64, out: &mut impl BufMut, object: &Object) -> Result<()> {
+        let range = Some((end - out.remaining_mut() as u64..end).into());
         // A weak tag never satisfies If-Match, and some servers ignore the header.
         let if_match = object.e_tag.get().cloned().filter(|tag| !tag.starts_with("W/"));
         let reply = self
@@ -189,9 +213,12 @@ impl Remote {
         }
         let mut body = reply.into_stream();
         while let Some(bytes) = body.try_next().await? {
-            out.split_off_mut(..bytes.len()).ok_or_else(changed)?.copy_from_slice(&bytes);
+            if bytes.len() > out.remaining_mut() {
+                return Err(changed());
+            }
+            out.put_slice(&bytes);
         }
-        if out.is_empty() { Ok(()) } else { Err(changed()) }
+        if out.has_remaining_mut() { Err(changed()) } else { Ok(()) }
     }
 
     /// Uploads `file`, which appears whole or not at all.
@@ -214,8 +241,11 @@ impl Remote {
                     sent = send_parts(&mut *upload, &file, size) => sent?,
                 }
                 // Completing an upload takes no condition, so this is the latest possible check.
-                if !overwrite && store.head(&path).await.is_ok() {
-                    return Err(Error::AlreadyExists);
+                if !overwrite {
+                    match store.head(&path).await.map_err(Error::from) {
+                        Err(Error::NotFound) => {}
+                        outcome => return Err(outcome.err().unwrap_or(Error::AlreadyExists)),
+                    }
                 }
                 progress.check()?;
                 Ok(upload.complete().await.map(drop)?)

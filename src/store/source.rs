@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow::buffer::{Buffer, MutableBuffer};
 use bytes::Bytes;
+use memmap2::{Mmap, MmapOptions};
 
 use super::location::Place;
 use super::remote::Remote;
@@ -27,6 +28,8 @@ const ALIGNMENT: u64 = 16;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ReadOptions {
     pub map_files: bool,
+    /// Map afresh and copy on write, for a consumer that may change what it is given.
+    pub map_privately: bool,
     pub verify_checksums: bool,
     pub counters: Arc<Counters>,
 }
@@ -59,11 +62,13 @@ impl Source {
             }
             let mapping = match object.mapping.get() {
                 _ if !options.map_files || object.size < MIN_MAPPED_BYTES => None,
+                _ if options.map_privately => Some(map(&file, true)?),
                 Some(kept) => Some(kept.clone()),
-                None if object.size < MIN_KEPT_BYTES => Some(map(&file)?),
-                None => {
-                    Some(map(&file).map(|mapping| object.mapping.get_or_init(|| mapping).clone())?)
-                }
+                None if object.size < MIN_KEPT_BYTES => Some(map(&file, false)?),
+                None => Some(
+                    map(&file, false)
+                        .map(|mapping| object.mapping.get_or_init(|| mapping).clone())?,
+                ),
             };
             Ok(Access::Local { file, mapping })
         };
@@ -170,11 +175,14 @@ fn read_at(file: &File, range: &Range<u64>) -> Result<Buffer> {
 }
 
 #[expect(unsafe_code, reason = "mapping gives Arrow the file's bytes without a copy")]
-fn map(file: &File) -> Result<Bytes> {
-    // SAFETY: the mapping is read-only and our writers replace files instead of editing them. If
-    // another program edits one, the scan fails when it checks the file again at its end; callers
-    // who cannot accept even that turn mapping off.
-    Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(file) }?))
+fn map(file: &File, privately: bool) -> Result<Bytes> {
+    // SAFETY: no mapping writes to the file, and our writers replace files instead of editing them.
+    // If another program edits one, the scan fails when it checks the file again at its end;
+    // callers who cannot accept even that turn mapping off.
+    Ok(match privately {
+        true => Bytes::from_owner(unsafe { MmapOptions::new().no_reserve_swap().map_copy(file) }?),
+        false => Bytes::from_owner(unsafe { Mmap::map(file) }?),
+    })
 }
 
 /// Reads a file in order, a window at a time, for libraries that want a reader.

@@ -1,22 +1,19 @@
 //! Output that appears whole or not at all: written to a local file, then renamed or uploaded.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind, Seek, SeekFrom, Write};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use tempfile::TempPath;
 
-use super::Location;
 use super::location::Place;
+use super::{Location, StagedWriter};
 use crate::error::ensure;
 use crate::{Error, Progress, Result};
 
 /// Ends the hidden name of a local file that is being written.
 pub(super) const SUFFIX: &str = ".hry-staged";
-const WRITE_BACK_BYTES: u64 = 8 << 20;
-
-pub(crate) type StagedWriter = BufWriter<Positioned>;
 
 /// A file on its way to a destination. Dropping it leaves nothing behind.
 pub(crate) struct StagedFile {
@@ -94,9 +91,12 @@ impl StagedFile {
 
     /// Writes from `position` on. It must be flushed before publishing.
     pub fn writer(&self, position: u64) -> Result<StagedWriter> {
-        let (file, progress) = (self.file.try_clone()?, self.progress.clone());
-        let unflushed = self.path.is_some().then_some(position);
-        Ok(BufWriter::with_capacity(256 << 10, Positioned { file, position, unflushed, progress }))
+        Ok(StagedWriter::new(
+            self.file.try_clone()?,
+            position,
+            self.path.is_some(),
+            self.progress.clone(),
+        ))
     }
 
     /// Makes the file durable under its name, and returns its size.
@@ -173,59 +173,3 @@ pub(super) fn remove_abandoned(directory: &Location, depth: usize) {
         }
     }
 }
-
-/// Writes at a position of its own, and keeps the disk busy so that the final sync is short.
-pub(crate) struct Positioned {
-    file: File,
-    position: u64,
-    /// The first byte not yet sent to the disk, if the file is to be synced.
-    unflushed: Option<u64>,
-    progress: Progress,
-}
-
-impl Write for Positioned {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.progress.check()?;
-        let written = self
-            .file
-            .write_at(&bytes[..bytes.len().min(WRITE_BACK_BYTES as usize)], self.position)?;
-        self.position += written as u64;
-        // Whole steps keep a page that is still being filled from going out twice.
-        let end = self.position - self.position % WRITE_BACK_BYTES;
-        if let Some(start) = self.unflushed.filter(|&start| start < end) {
-            start_write_back(&self.file, start, end - start);
-            self.unflushed = Some(end);
-        }
-        Ok(written)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Seek for Positioned {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.position = super::seek_target(to, self.position, || Ok(self.file.metadata()?.len()))?;
-        Ok(self.position)
-    }
-}
-
-#[cfg(target_os = "linux")]
-#[expect(unsafe_code, reason = "no safe wrapper starts write-back without waiting for it")]
-fn start_write_back(file: &File, start: u64, length: u64) {
-    use std::os::fd::AsRawFd;
-    // SAFETY: the call takes only integers, and `file` keeps the descriptor open. It is a hint,
-    // and the final sync reports any failure.
-    unsafe {
-        libc::sync_file_range(
-            file.as_raw_fd(),
-            start as _,
-            length as _,
-            libc::SYNC_FILE_RANGE_WRITE,
-        )
-    };
-}
-
-#[cfg(not(target_os = "linux"))]
-fn start_write_back(_: &File, _: u64, _: u64) {}

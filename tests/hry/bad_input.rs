@@ -112,3 +112,16 @@ fn tensor_shapes_are_never_relabelled_or_guessed() {
         "SELECT tensor_shape(CASE WHEN id = 0 THEN m ELSE tensor_add(m, m) END) FROM 'wide.hry'";
     sandbox.fails(&["sql", case], &["tensor_reshape"]);
 }
+
+#[test]
+fn what_would_silently_lose_something_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write_vectors("v.parquet", 0..5);
+    sandbox.fails(&["convert", "v.parquet", "v.csv"], &[".csv"]);
+    sandbox.fails(
+        &["sql", "--format", "json", "SELECT * FROM (SELECT 1 id) a, (SELECT 2 id) b"],
+        &["`id`"],
+    );
+    std::fs::write(sandbox.path("old.sql"), "-- count\rSELECT 1\r").unwrap();
+    sandbox.fails(&["sql", "-f", "old.sql"], &["carriage returns"]);
+}

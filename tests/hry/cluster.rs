@@ -59,6 +59,7 @@ fn queries_give_the_answers_of_one_process() {
     let sandbox = Sandbox::new();
     write_dataset(&sandbox, "d/", "STORED AS HURRAY");
     write_dataset(&sandbox, "p/", "STORED AS PARQUET PARTITIONED BY (label)");
+    sandbox.query("COPY (SELECT id FROM 'd/' WHERE id < 3) TO 'few.hry'");
     let cluster = Cluster::start(&sandbox);
     let vector = format!("{:?}", Vec::from_iter(0..128));
     for query in [
@@ -77,6 +78,15 @@ fn queries_give_the_answers_of_one_process() {
         "SELECT count(*) FROM 'd/' WHERE id NOT IN (SELECT id FROM 'p/' WHERE label <> 'c3')",
         "SELECT count(*), sum(id) FROM (SELECT id FROM 'd/' UNION ALL SELECT id FROM 'p/' WHERE id > 10)",
         "SELECT count(*) FROM (SELECT id FROM 'd/' LIMIT 700)",
+        "SELECT count(*) FROM 'few.hry' b LEFT JOIN 'd/' a ON a.id < b.id",
+        "SELECT count(*) FROM 'few.hry' b FULL JOIN 'd/' a ON a.id > b.id + 5998",
+        "SELECT count(*) FROM 'few.hry' b WHERE EXISTS (SELECT 1 FROM 'd/' a WHERE a.id > b.id)",
+        "SELECT count(*) FROM 'few.hry' b WHERE NOT EXISTS (SELECT 1 FROM 'd/' a WHERE a.id < b.id)",
+        "SELECT count(*) FROM 'few.hry' b WHERE id = 1 OR EXISTS (SELECT 1 FROM 'd/' a WHERE a.id + 1 < b.id)",
+        "SELECT count(*) FROM 'few.hry' b LEFT JOIN 'd/' a ON a.id = 3000 * b.id",
+        "SELECT count(*) FROM 'few.hry' WHERE id NOT IN (SELECT nullif(id, 5000) FROM 'd/' WHERE id > 1)",
+        "SELECT id, row_number() OVER (ORDER BY id DESC), sum(id) OVER (PARTITION BY label) FROM 'd/' ORDER BY 1",
+        "SELECT count(DISTINCT label), count(DISTINCT id % 100), median(id) FROM 'd/'",
         "SELECT file, name, shape, tensor_abs_max(tensor) FROM hurray_tensors('d/*.hry') WHERE name <> 'id'",
     ] {
         assert_eq!(cluster.query(&sandbox, query), sandbox.query(query), "{query}");

@@ -219,3 +219,14 @@ fn a_gather_from_s3_fetches_only_its_rows() {
             <= 2 * expected.data.len() + 100
     );
 }
+
+#[test]
+fn a_file_that_sql_put_in_the_store_is_checked() {
+    let sandbox = Sandbox::new();
+    let store = Store::open(&sandbox.path("store"), &Storage::default()).unwrap();
+    store.put(&spectra(None)).unwrap();
+    let rows = "SELECT * FROM 'store/spectra.hry'";
+    sandbox.query(&format!("COPY ({rows} UNION ALL {rows}) TO 'store/twice.hry'"));
+    let gathered = store.tensor("twice").unwrap().gather(&["o1"]);
+    assert!(gathered.unwrap_err().to_string().contains("occurs twice"));
+}

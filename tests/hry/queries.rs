@@ -133,3 +133,19 @@ fn equal_parquet_bounds_do_not_hide_a_nan() {
         );
     }
 }
+
+#[test]
+fn searches_as_other_engines_spell_them_never_give_arbitrary_rows() {
+    let sandbox = Sandbox::new();
+    sandbox.query(
+        "COPY (SELECT * FROM (VALUES (1, NULL), (2, [1.0]), (3, [2.0])) t(id, v)) TO 't.hry'",
+    );
+    assert_eq!(
+        sandbox.query("SELECT id FROM 't.hry' ORDER BY inner_product(v, [1]) DESC LIMIT 1"),
+        ["3"]
+    );
+    sandbox.fails(
+        &["sql", "SELECT id FROM 't.hry' ORDER BY v <=> [1.0] LIMIT 1"],
+        &["cosine_distance"],
+    );
+}

@@ -49,3 +49,10 @@ def test_functions_answer_as_our_own_session_does(context, query):
 def test_external_tables(context):
     context.sql("CREATE EXTERNAL TABLE e STORED AS HURRAY LOCATION 't.hry'").collect()
     assert context.sql("SELECT sum(id) AS s FROM e WHERE id < 4").to_pydict() == {"s": [6]}
+
+
+def test_a_query_of_the_host_is_inserted(context):
+    hry.write("parts/", {"id": np.arange(5)})
+    context.sql("CREATE EXTERNAL TABLE e STORED AS HURRAY LOCATION 'parts/'").collect()
+    context.sql("INSERT INTO e SELECT id + 10 FROM e WHERE id < 3").collect()
+    assert sorted(hry.open("parts").numpy("id")) == [0, 1, 2, 3, 4, 10, 11, 12]

@@ -1,6 +1,7 @@
 """The Python package, with the libraries that its users hold their data in."""
 
 import gc
+import multiprocessing
 import os
 import pickle
 import signal
@@ -77,6 +78,14 @@ def test_numpy_is_a_view_of_the_file_that_outlives_it(table, images):
     assert np.array_equal(tensor.numpy(), images)
 
 
+def test_changing_a_view_in_pytorch_changes_nothing_else(table, images):
+    tensor = torch.from_dlpack(table.numpy("image"))
+    tensor += 1
+    assert np.array_equal(tensor.numpy(), images + 1)
+    assert np.array_equal(table.numpy("image"), images)
+    assert np.array_equal(hry.open("t.hry").numpy("image"), images)
+
+
 @pytest.mark.parametrize("path", ["parts/", "t.parquet", "t.arrow"])
 def test_numpy_joins_files_and_reads_other_formats(path, images):
     hry.write(path, {"image": images, "id": np.arange(ROWS)}, max_file_size="200KiB")
@@ -124,6 +133,49 @@ def test_arrays_are_taken_as_they_come(array):
     assert found.dtype == (
         object if expected.dtype.kind == "U" else expected.dtype.newbyteorder("=")
     )
+
+
+@pytest.mark.parametrize(
+    ("column", "expected"),
+    [
+        (np.array([b"\x01\x00\x02", b"\x00ab"]), [b"\x01\x00\x02", b"\x00ab"]),
+        (np.array(["a\0b"]), ["a\0b"]),
+        (np.array(["a"], np.dtypes.StringDType()), ["a"]),
+        ([np.ma.array([1, 2], mask=[1, 0]), np.arange(3), None], [[None, 2], [0, 1, 2], None]),
+        (list(np.ma.array([1, 2], mask=[1, 0])), [None, 2]),
+        ([torch.ones(1, 2), torch.zeros(2, 1)], [[[1, 1]], [[0], [0]]]),
+        ([np.arange(1, dtype=">i4"), np.arange(2, dtype=">i4")], [[0], [0, 1]]),
+    ],
+)
+def test_awkward_columns_keep_their_values(column, expected):
+    hry.write("t.hry", {"x": column})
+    assert hry.open("t.hry").to_arrow()["x"].to_pylist() == expected
+
+
+@pytest.mark.parametrize(
+    "column",
+    ["abc", {"k": 1}, [np.array([2**63 + 1], np.uint64), np.array([-1])], [1, "a"]],
+)
+def test_what_is_no_column_is_named(column):
+    with pytest.raises(hry.Error, match="column `x`"):
+        hry.write("t.hry", {"x": column})
+
+
+def test_a_null_column_of_polars_is_written():
+    hry.write("t.hry", pl.DataFrame({"n": [None, None]}))
+    assert hry.open("t.hry").to_arrow()["n"].to_pylist() == [None, None]
+
+
+def test_a_glob_is_relative_to_any_directory(monkeypatch):
+    hry.write("k[1]/t.hry", {"x": [1, 2]})
+    monkeypatch.chdir("k[1]")
+    assert len(hry.open("*.hry")) == len(hry.open("t.hry")) == 2
+
+
+@pytest.mark.parametrize("path", ["t.hry", "t.safetensors"])
+def test_rows_of_a_narrow_type_stay_narrow(path):
+    hry.write(path, {"x": list(torch.ones(2, 3, dtype=torch.bfloat16))})
+    assert hry.tensors(path).to_arrow()["dtype"].to_pylist() == ["bfloat16"]
 
 
 def test_complex_numbers_gain_an_axis():
@@ -175,6 +227,12 @@ def test_nulls_are_never_numbers():
         assert table.numpy(name, masked=True).tolist() == expected.tolist()
 
 
+def test_structs_are_no_array():
+    hry.write("t.hry", {"s": [{"a": 2**60 + 1}, {"a": None}]})
+    with pytest.raises(hry.Error, match="`s`"):
+        hry.open("t.hry").numpy("s")
+
+
 def test_lists_become_an_array_only_if_they_have_one_length():
     hry.write("t.hry", {"even": [[1, 2], None, [3, 4]], "ragged": [[1], [2], [3, 4]]})
     table = hry.open("t.hry")
@@ -211,7 +269,9 @@ def test_rows_by_position(path, table, images):
     assert epoch(shuffle=True) != epoch(shuffle=True)
 
 
-@pytest.mark.parametrize("kind", [np.asarray, np.ndarray.tolist, pa.array, torch.from_numpy])
+@pytest.mark.parametrize(
+    "kind", [np.asarray, np.ndarray.tolist, pa.array, torch.from_numpy, pd.Series, pl.Series]
+)
 def test_a_vector_is_a_parameter(kind, table, images):
     vectors = images.reshape(ROWS, -1).astype(np.float64)
     nearest = np.argsort(-vectors @ vectors[9] / np.linalg.norm(vectors, axis=1))[:5]
@@ -302,6 +362,19 @@ def test_tables_reach_the_workers_of_a_data_loader(start, table, images, monkeyp
         Images(table), 8, num_workers=2, multiprocessing_context=start, timeout=120
     )
     assert np.array_equal(torch.cat(list(loader)).numpy(), images[:40])
+
+
+def test_a_running_query_does_not_hang_a_forked_process():
+    result = hry.sql("SELECT * FROM range(100000)")
+
+    def read():
+        with pytest.raises(hry.Error, match="forked"):
+            result.to_arrow()
+
+    child = multiprocessing.get_context("fork").Process(target=read, daemon=True)
+    child.start()
+    child.join(60)
+    assert (child.exitcode, len(result.to_arrow())) == (0, 100000)
 
 
 def test_notebooks_show_data_as_text():

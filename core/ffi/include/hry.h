@@ -312,10 +312,10 @@ typedef int32_t (*HurrayWriteCallback)(void *context, const uint8_t *bytes, size
 // Text is not UTF-8.
 #define HURRAY_ERR_UTF8 2
 
-// An argument or a file breaks a rule of the format.
+// An argument or a file breaks a rule of the format, or a limit.
 #define HURRAY_ERR_INVALID 3
 
-// The input is valid, but of a later version or past a limit.
+// The input may be valid, but is of a later version or too large for this library.
 #define HURRAY_ERR_UNSUPPORTED 4
 
 // The operating system or the write callback failed.

@@ -90,6 +90,16 @@ fn tag_of<T: PartialEq>(names: &[(u8, T)], value: Option<T>) -> u8 {
 impl HurrayDescriptorFields {
     unsafe fn layout(&self) -> Result<LayoutDescriptor> {
         let Self { rank, nnz, member_count, layout_fields, .. } = *self;
+        for (field, is_set, needed, name) in [
+            ("strides", !self.strides.is_null(), HURRAY_LAYOUT_STRIDED, "STRIDED"),
+            ("composition", self.composition != 0, HURRAY_LAYOUT_COMPOSITE, "COMPOSITE"),
+        ] {
+            if is_set && self.layout != needed {
+                return Err(Failure::invalid(format!(
+                    "`{field}` needs the layout HURRAY_LAYOUT_{name}"
+                )));
+            }
+        }
         Ok(match self.layout {
             0 | HURRAY_LAYOUT_ROW_MAJOR => LayoutDescriptor::RowMajor,
             HURRAY_LAYOUT_STRIDED => LayoutDescriptor::Strided {

@@ -45,8 +45,9 @@ impl Sink {
             Some(_) => flags |= HURRAY_WRITE_SYNC,
             None => {}
         }
-        // The caller may change directory before finishing.
-        let target = std::path::absolute(target)?;
+        // The caller may change directory before finishing, and a link must keep pointing at the file.
+        let target =
+            if existing.is_some() { target.canonicalize() } else { std::path::absolute(target) }?;
         let path = target
             .with_file_name(format!(".{:016x}.hry-staged", RandomState::new().hash_one(&target)));
         let staged = Staged { file: File::create_new(&path)?, path, target, flags };
@@ -58,9 +59,10 @@ impl Sink {
 
     pub fn publish(self) -> io::Result<()> {
         let Self::Staged(Staged { file, path, target, flags }) = &self else { return Ok(()) };
-        let sync =
-            |file: &File| if flags & HURRAY_WRITE_SYNC == 0 { Ok(()) } else { file.sync_all() };
-        sync(file)?;
+        let is_synced = flags & HURRAY_WRITE_SYNC != 0;
+        if is_synced {
+            file.sync_all()?;
+        }
         // A link never replaces anything. Where there are none, the check has to come first.
         if flags & HURRAY_WRITE_OVERWRITE != 0 || fs::hard_link(path, target).is_err() {
             if flags & HURRAY_WRITE_OVERWRITE == 0 && target.symlink_metadata().is_ok() {
@@ -68,7 +70,10 @@ impl Sink {
             }
             fs::rename(path, target)?;
         }
-        target.parent().map_or(Ok(()), |directory| sync(&File::open(directory)?))
+        target
+            .parent()
+            .filter(|_| is_synced)
+            .map_or(Ok(()), |directory| File::open(directory)?.sync_all())
     }
 }
 

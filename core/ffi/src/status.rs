@@ -14,9 +14,9 @@ pub const HURRAY_OK: HurrayStatus = 0;
 pub const HURRAY_ERR_NULL_POINTER: HurrayStatus = 1;
 /// Text is not UTF-8.
 pub const HURRAY_ERR_UTF8: HurrayStatus = 2;
-/// An argument or a file breaks a rule of the format.
+/// An argument or a file breaks a rule of the format, or a limit.
 pub const HURRAY_ERR_INVALID: HurrayStatus = 3;
-/// The input is valid, but of a later version or past a limit.
+/// The input may be valid, but is of a later version or too large for this library.
 pub const HURRAY_ERR_UNSUPPORTED: HurrayStatus = 4;
 /// The operating system or the write callback failed.
 pub const HURRAY_ERR_IO: HurrayStatus = 5;

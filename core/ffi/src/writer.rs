@@ -52,27 +52,15 @@ impl HurrayWriter {
         })
     }
 
-    /// Only a refusal, which comes before any byte is written, leaves the output whole.
+    /// Any failure ends the output, which would otherwise be finished with a piece missing.
     fn with_output(&mut self, work: impl FnOnce(&mut Output) -> Result<()>) -> Result<()> {
         let mut output = self.take()?;
-        let outcome = work(&mut output);
-        let is_refusal = |status| {
-            matches!(
-                status,
-                HURRAY_ERR_NULL_POINTER
-                    | HURRAY_ERR_UTF8
-                    | HURRAY_ERR_INVALID
-                    | HURRAY_ERR_UNSUPPORTED
-            )
-        };
-        if outcome.as_ref().err().is_none_or(|failure| is_refusal(failure.0)) {
-            self.output = Some(output);
-        }
-        outcome
+        work(&mut output).map(|()| self.output = Some(output))
     }
 
-    unsafe fn write(&mut self, nodes: &[HurrayCompositeNode]) -> Result<()> {
+    unsafe fn write(&mut self, nodes: *const HurrayCompositeNode, count: usize) -> Result<()> {
         self.with_output(|output| {
+            let nodes = unsafe { array(nodes, count, "nodes") }?;
             let tensor = unsafe { tree(nodes) }?;
             match output {
                 Output::File { file, .. } => Ok(file.write(
@@ -137,7 +125,7 @@ pub unsafe extern "C" fn hurray_writer_write_tensor(
         payload_count,
         member_count: 0,
     };
-    guarded(|| unsafe { exclusive(writer, "writer")?.write(&[node]) })
+    guarded(|| unsafe { exclusive(writer, "writer")?.write(&node, 1) })
 }
 
 /// Writes one tree of nodes in pre-order. All of it is validated before a byte is written.
@@ -147,7 +135,7 @@ pub unsafe extern "C" fn hurray_writer_write_composite(
     nodes: *const HurrayCompositeNode,
     node_count: usize,
 ) -> HurrayStatus {
-    guarded(|| unsafe { exclusive(writer, "writer")?.write(array(nodes, node_count, "nodes")?) })
+    guarded(|| unsafe { exclusive(writer, "writer")?.write(nodes, node_count) })
 }
 
 /// Adds an entry to a file's KV section, at any time before it is finished. The value is copied.

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "hry.h"
 
@@ -191,12 +192,19 @@ static void kv_values_read_back(void) {
                                  .item_count = 2};
     HurrayKvValue cycle = {HURRAY_KV_ARRAY, .item_kind = HURRAY_KV_ARRAY, .item_count = 1};
     cycle.items = &cycle;
+    const HurrayKvValue *refused[] = {values, &mixed, &cycle};
+    const char *mentions[] = {"twice", "mixes", "arrays"};
+    for (int at = 0; at < 3; at++) {
+        HurrayWriter *writer = to_memory(0, 0);
+        OK(hurray_writer_write_kv(writer, TEXT("a"), values));
+        FAILS(hurray_writer_write_kv(writer, (const uint8_t *)"azz" + at, 1, refused[at]),
+              HURRAY_ERR_INVALID, mentions[at]);
+        FAILS(hurray_writer_finish(writer), HURRAY_ERR_IO, "earlier");
+        hurray_writer_free(writer);
+    }
     const uint8_t *keys = (const uint8_t *)"abcdefg";
     HurrayWriter *writer = to_memory(0, 0);
     for (int at = 0; at < 7; at++) OK(hurray_writer_write_kv(writer, keys + at, 1, &values[at]));
-    FAILS(hurray_writer_write_kv(writer, TEXT("a"), values), HURRAY_ERR_INVALID, "twice");
-    FAILS(hurray_writer_write_kv(writer, TEXT("z"), &mixed), HURRAY_ERR_INVALID, "mixes");
-    FAILS(hurray_writer_write_kv(writer, TEXT("z"), &cycle), HURRAY_ERR_INVALID, "arrays");
     OK(hurray_writer_finish(writer));
     hurray_writer_free(writer);
 
@@ -218,12 +226,15 @@ static void kv_values_read_back(void) {
 }
 
 static void bad_trees_write_nothing(void) {
-    HurrayWriter *writer = to_memory(0, 0);
 #define REFUSED(status, mention, ...)                                                       \
     do {                                                                                    \
         const HurrayCompositeNode nodes[] = {__VA_ARGS__};                                  \
+        HurrayWriter *writer = to_memory(0, 0);                                             \
         FAILS(hurray_writer_write_composite(writer, nodes, sizeof nodes / sizeof *nodes),   \
               status, mention);                                                             \
+        FAILS(hurray_writer_finish(writer), HURRAY_ERR_IO, "earlier");                      \
+        hurray_writer_free(writer);                                                         \
+        CHECK(memory.len == 0);                                                             \
     } while (0)
     const HurrayDescriptor *partition = HEAD(HURRAY_COMPOSITION_PARTITION, 2);
     const HurrayCompositeNode top = head("w", partition, 2), a = tensor("a", SHARD(2, 0, ), &PAIR),
@@ -252,10 +263,6 @@ static void bad_trees_write_nothing(void) {
     REFUSED(HURRAY_ERR_NULL_POINTER, "descriptor", {0});
     REFUSED(HURRAY_ERR_NULL_POINTER, "payloads", tensor("a", a.descriptor, NULL));
     REFUSED(HURRAY_ERR_NULL_POINTER, "payloads", tensor("a", a.descriptor, &null_bytes));
-    OK(hurray_writer_finish(writer));
-    hurray_writer_free(writer);
-    // A header, an empty KV section, an empty index and a trailer.
-    CHECK(memory.len == 64 + 8 + 8 + 40);
 }
 
 static void streams_ignore_names(void) {
@@ -299,6 +306,8 @@ static void paths_appear_whole_and_replace_nothing(void) {
     CHECK(hurray_writer_finish(second) == HURRAY_ERR_EXISTS);
     FAILS(hurray_writer_open("out", 0, &third), HURRAY_ERR_EXISTS, "out");
     OK(hurray_writer_open("out", HURRAY_WRITE_OVERWRITE, &third));
+    CHECK(hurray_writer_write_tensor(third, TEXT("a"), VECTOR(4, ), &PAIR, 1) == HURRAY_ERR_INVALID);
+    FAILS(hurray_writer_finish(third), HURRAY_ERR_IO, "earlier");
     hurray_writer_free(first);
     hurray_writer_free(second);
     hurray_writer_free(third);
@@ -309,6 +318,28 @@ static void paths_appear_whole_and_replace_nothing(void) {
     hurray_reader_free(reader);
     CHECK(files_here() == 1);
     FAILS(hurray_reader_open("absent", &reader), HURRAY_ERR_NOT_FOUND, "absent");
+}
+
+static void a_link_keeps_pointing_at_the_file(void) {
+    HurrayWriter *writer;
+    HurrayReader *reader;
+    size_t count;
+    CHECK(symlink("out", "link") == 0);
+    OK(hurray_writer_open("link", HURRAY_WRITE_OVERWRITE, &writer));
+    OK(hurray_writer_write_tensor(writer, TEXT("a"), VECTOR(4, ), &ALL, 1));
+    OK(hurray_writer_finish(writer));
+    OK(hurray_reader_open("out", &reader));
+    OK(hurray_reader_node_count(reader, &count));
+    CHECK(count == 1);
+    hurray_writer_free(writer);
+    hurray_reader_free(reader);
+}
+
+static void strides_are_never_ignored(void) {
+    const HurrayDescriptorFields fields = {.element_type = HURRAY_TYPE_UINT8, .rank = 1,
+                                           .shape = SIZES(2), .strides = (const int64_t[]){2}};
+    HurrayDescriptor *descriptor;
+    FAILS(hurray_descriptor_new(&fields, &descriptor), HURRAY_ERR_INVALID, "HURRAY_LAYOUT_STRIDED");
 }
 
 static void null_pointers_are_reported(void) {
@@ -337,6 +368,8 @@ int main(void) {
     streams_ignore_names();
     payloads_are_borrowed_and_failures_tear();
     paths_appear_whole_and_replace_nothing();
+    a_link_keeps_pointing_at_the_file();
+    strides_are_never_ignored();
     null_pointers_are_reported();
     while (made_count) hurray_descriptor_free(made[--made_count]);
     puts("ok");

@@ -15,6 +15,9 @@ pub fn cast(values: Values, target: ElementType) -> Result<ValueBuffer> {
     const PIECE: usize = 4096;
     let value_type = check_target(target)?;
     let mut result = ValueBuffer::zeroed(value_type, values.len());
+    if widen_exactly(values, target, &mut result) {
+        return Ok(result);
+    }
     for (out, start) in
         result.bytes_mut().chunks_mut(PIECE * value_type.width()).zip((0..).step_by(PIECE))
     {
@@ -25,6 +28,20 @@ pub fn cast(values: Values, target: ElementType) -> Result<ValueBuffer> {
         );
     }
     Ok(result)
+}
+
+/// The commonest casts lose nothing, so they need no checks. Says whether this was one.
+fn widen_exactly(values: Values, target: ElementType, out: &mut ValueBuffer) -> bool {
+    with_type!(values.value_type(), T => match target {
+        ElementType::Float32 if T::FITS_F32 => {
+            vectorized!(out.typed_mut().iter_mut().zip(values.typed::<T>()).for_each(#[inline(always)] |(out, &value)| *out = Value::to_f32(value)));
+        }
+        ElementType::Float64 if size_of::<T>() <= 4 => {
+            vectorized!(out.typed_mut().iter_mut().zip(values.typed::<T>()).for_each(#[inline(always)] |(out, &value)| *out = Value::to_f64(value)));
+        }
+        _ => return false,
+    });
+    true
 }
 
 pub(super) fn check_target(target: ElementType) -> Result<ValueType> {

@@ -1,5 +1,8 @@
 //! Looking 4-bit codes up in a table of 16 floats, which fits in vector registers.
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::*;
+
 use fearless_simd::prelude::*;
 use fearless_simd::{dispatch, f32x16, u8x64, u32x8, u32x16};
 
@@ -10,7 +13,7 @@ pub(crate) fn look_up(table: &[f32; 16], codes: &[u8], out: &mut [f32]) {
     dispatch!(super::level(), simd => {
         let table = f32x16::from_slice(simd, table);
         for (values, codes) in groups.iter_mut().zip(code_groups) {
-            entries(table, u32x16::from_fn(simd, |lane| codes[lane].into())).store_slice(values);
+            entries(simd, table, u32x16::from_fn(simd, |lane| codes[lane].into())).store_slice(values);
         }
     });
     for (value, code) in tail.iter_mut().zip(code_tail) {
@@ -34,14 +37,40 @@ pub(crate) fn look_up_scaled(
         for (values, codes) in out.as_chunks_mut::<16>().0.iter_mut().zip(packed.as_chunks::<8>().0) {
             let [low, high] = bytemuck::cast::<_, [u32; 2]>(*codes);
             let words = u32x8::splat(simd, low).combine(u32x8::splat(simd, high));
-            (entries(table, words >> shifts) * scales[scale]).store_slice(values);
+            (entries(simd, table, words >> shifts) * scales[scale]).store_slice(values);
             (scale, left) = if left == 1 { (scale + 1, runs.1) } else { (scale, left - 1) };
         }
     });
 }
 
 #[inline(always)]
-fn entries<S: Simd>(table: f32x16<S>, codes: u32x16<S>) -> f32x16<S> {
+fn entries<S: Simd>(simd: S, table: f32x16<S>, codes: u32x16<S>) -> f32x16<S> {
+    #[cfg(target_arch = "x86_64")]
+    if let fearless_simd::Level::Avx2(avx2) = simd.level() {
+        let (table, codes) =
+            (bytemuck::cast(<[f32; 16]>::from(table)), bytemuck::cast(<[u32; 16]>::from(codes)));
+        return f32x16::from_slice(
+            simd,
+            &bytemuck::cast::<_, [f32; 16]>(entries_avx2(avx2, table, codes)),
+        );
+    }
     let bytes: u8x64<S> = ((codes & 15) * 0x0404_0404 + 0x0302_0100).bitcast();
     table.bitcast::<u8x64<S>>().swizzle_dyn(bytes).bitcast()
 }
+
+// AVX2 cannot shuffle bytes across 64 of them, but it can pick among eight floats.
+#[cfg(target_arch = "x86_64")]
+fearless_simd::kernel!(
+    #[inline(always)]
+    fn entries_avx2(avx2: Avx2, table: [__m256; 2], codes: [__m256i; 2]) -> [__m256; 2] {
+        let pick = |codes| {
+            let is_high = _mm256_castsi256_ps(_mm256_slli_epi32::<28>(codes));
+            _mm256_blendv_ps(
+                _mm256_permutevar8x32_ps(table[0], codes),
+                _mm256_permutevar8x32_ps(table[1], codes),
+                is_high,
+            )
+        };
+        [pick(codes[0]), pick(codes[1])]
+    }
+);

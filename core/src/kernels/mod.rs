@@ -7,6 +7,7 @@ mod lookup;
 mod reduce;
 mod screen;
 mod summary;
+mod widen;
 
 use std::sync::LazyLock;
 

@@ -5,10 +5,10 @@
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 
+use super::widen::Widen;
 use super::{Metric, Query, UNROLL, is_safe, level, vectorized};
 use crate::values::Decoder;
-use crate::values::minifloat::decode_bfloat16;
-use crate::values::typed::{Value, with_type};
+use crate::values::typed::with_type;
 
 /// Past this length, the bounds would be too wide to rule anything out.
 const MAX_DIMENSIONS: usize = 1 << 16;
@@ -48,31 +48,24 @@ impl Screen {
     pub fn sum_stored(&self, matrix: &Decoder, first_row: u64, mut out: &mut [[f32; 2]]) {
         let (width, first) = (self.dimensions(), first_row as usize);
         if let Some((codes, scales)) = matrix.scaled_rows(width as u64) {
-            dispatch!(level(), simd => self.sum_rows(simd, &codes[first * width..], out, f32::from));
+            dispatch!(level(), simd => self.sum_rows(simd, &codes[first * width..], out));
             for ([dot, squares], &scale) in out.iter_mut().zip(&scales[first..]) {
                 let scale = f32::from_le_bytes(scale);
                 (*dot, *squares) = (*dot * scale, *squares * scale * scale);
             }
         } else if let Some(codes) = matrix.bfloat16_codes() {
-            let widen = |code| decode_bfloat16(u16::from_le_bytes(code));
-            dispatch!(level(), simd => self.sum_rows(simd, &codes[first * width..], out, widen));
+            dispatch!(level(), simd => self.sum_rows(simd, &codes[first * width..], out));
         } else {
             let range = first_row * width as u64..(first_row + out.len() as u64) * width as u64;
             matrix.for_each_piece(range, width, |rows| {
                 let done = out.split_off_mut(..rows.len() / width).unwrap_or_default();
-                with_type!(rows.value_type(), T => dispatch!(level(), simd => self.sum_rows(simd, rows.typed::<T>(), done, <T as Value>::to_f32)));
+with_type!(rows.value_type(), T => dispatch!(level(), simd => self.sum_rows(simd, rows.typed::<T>(), done)));
             });
         }
     }
 
     #[inline(always)]
-    fn sum_rows<S: Simd, T: Copy>(
-        &self,
-        simd: S,
-        rows: &[T],
-        out: &mut [[f32; 2]],
-        widen: impl Fn(T) -> f32 + Copy,
-    ) {
+    fn sum_rows<S: Simd, T: Widen>(&self, simd: S, rows: &[T], out: &mut [[f32; 2]]) {
         let (unit, lanes, zero) = (&self.unit[..], S::f32s::LEN, S::f32s::splat(simd, 0.0));
         let (unrolled, whole) =
             (unit.len() - unit.len() % (UNROLL * lanes), unit.len() - unit.len() % lanes);
@@ -80,13 +73,8 @@ impl Screen {
             let (mut dots, mut norms) = ([zero; UNROLL], [zero; UNROLL]);
             macro_rules! add {
                 ($sum:expr, $row:expr, $unit:expr) => {{
-                    let (values, unit) =
-                        (&$row[..lanes], S::f32s::from_slice(simd, &$unit[..lanes]));
-                    let x = S::f32s::from_fn(
-                        simd,
-                        #[inline(always)]
-                        |lane| widen(values[lane]),
-                    );
+                    let x = T::vector(simd, &$row[..lanes]);
+                    let unit = S::f32s::from_slice(simd, &$unit[..lanes]);
                     (dots[$sum], norms[$sum]) =
                         (x.mul_add(unit, dots[$sum]), x.mul_add(x, norms[$sum]));
                 }};
@@ -108,8 +96,8 @@ impl Screen {
                 dot = ((dots[0] + dots[1]) + (dots[2] + dots[3])).reduce_sum();
                 squares = ((norms[0] + norms[1]) + (norms[2] + norms[3])).reduce_sum();
             }
-            for (&x, &q) in row[whole..].iter().zip(&unit[whole..]) {
-                (dot, squares) = (dot + widen(x) * q, squares + widen(x) * widen(x));
+            for (x, &q) in row[whole..].iter().map(|x| x.scalar()).zip(&unit[whole..]) {
+                (dot, squares) = (dot + x * q, squares + x * x);
             }
             *out = [dot, squares];
         }
@@ -122,7 +110,7 @@ impl Screen {
         macro_rules! each {
             (|$dot:ident, $norm:ident| $rank_and_error:expr) => {
                 vectorized!(for (out, &[dot, squares]) in out.iter_mut().zip(sums) {
-                    let is_safe = (squares >= SAFE_SQUARES.start) & (squares < SAFE_SQUARES.end);
+                    let is_safe = SAFE_SQUARES.contains(&squares);
                     let ($dot, $norm) = (
                         f64::from(dot),
                         f64::from(if is_safe { squares.sqrt() } else { f32::NAN }),

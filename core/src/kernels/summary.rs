@@ -5,7 +5,7 @@ use std::ops::Range;
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 
-use super::{UNROLL, is_safe, level, load, rescaled_norm, total};
+use super::{is_safe, level, load, rescaled_norm};
 use crate::descriptor::{Statistics, StatisticsMask};
 use crate::values::typed::{Value, with_type};
 use crate::values::{ValueType, Values};
@@ -95,36 +95,44 @@ impl Summary {
 
     #[inline(always)]
     fn of_block<S: Simd, T: Value, const FULL: bool>(simd: S, values: &[T]) -> Self {
-        let step = UNROLL * S::f64s::LEN;
+        let step = S::f32s::LEN;
         let (body, tail) = values.split_at(values.len() - values.len() % step);
         let mut this = Self { count: values.len() as u64, ..Self::default() };
         // Differences from one of the values give the deviation in one pass, and cancel little:
         // their squares sum to at most the block's length times the true sum.
         let (pivot, mut shifted, mut squares) = (values[0].to_f64(), 0.0, 0.0);
         if !body.is_empty() {
-            let [zero, one, mut min, mut max] =
-                [0.0, 1.0, this.min, this.max].map(|value| S::f64s::splat(simd, value));
-            let [mut sums, mut zeros, mut shifts, mut products] = [[zero; UNROLL]; 4];
-            let (mut mins, mut maxes) = ([min; UNROLL], [max; UNROLL]);
+            let [mut sums, mut shifts, mut products] = [[S::f64s::splat(simd, 0.0); 2]; 3];
+            let (mut narrow, mut wide) =
+                (Extremes::<S::f32s>::new(simd), Extremes::<S::f64s>::new(simd));
             for chunk in body.chunks_exact(step) {
-                for vector in 0..UNROLL {
+                if T::FITS_F32 {
+                    narrow.add(S::f32s::from_fn(
+                        simd,
+                        #[inline(always)]
+                        |lane| chunk[lane].to_f32(),
+                    ));
+                }
+                for vector in 0..2 {
                     let x = load(simd, chunk, vector, T::to_f64);
                     sums[vector] += x;
-                    zeros[vector] = x.simd_eq(zero).select(zeros[vector] + one, zeros[vector]);
-                    mins[vector] = x.simd_lt(mins[vector]).select(x, mins[vector]);
-                    maxes[vector] = x.simd_gt(maxes[vector]).select(x, maxes[vector]);
+                    if !T::FITS_F32 {
+                        wide.add(x);
+                    }
                     if FULL {
                         shifts[vector] += x - pivot;
                         products[vector] = (x - pivot).mul_add(x - pivot, products[vector]);
                     }
                 }
             }
-            for vector in 0..UNROLL {
-                (min, max) = (min.min(mins[vector]), max.max(maxes[vector]));
-            }
-            (this.sum, this.min, this.max) = (total::<S>(sums), min.reduce_min(), max.reduce_max());
-            this.nonzero = body.len() as u64 - total::<S>(zeros) as u64;
-            (shifted, squares) = (total::<S>(shifts), total::<S>(products));
+            let zeros;
+            (this.min, this.max, zeros) = if T::FITS_F32 { narrow.finish() } else { wide.finish() };
+            this.nonzero = body.len() as u64 - zeros as u64;
+            (this.sum, shifted, squares) = (
+                (sums[0] + sums[1]).reduce_sum(),
+                (shifts[0] + shifts[1]).reduce_sum(),
+                (products[0] + products[1]).reduce_sum(),
+            );
         }
         for x in tail.iter().map(|value| value.to_f64()) {
             this.sum += x;
@@ -133,6 +141,12 @@ impl Summary {
             (shifted, squares) = (shifted + (x - pivot), squares + (x - pivot) * (x - pivot));
         }
         this.has_nan = this.sum.is_nan() && values.iter().any(|value| value.to_f64().is_nan());
+        if this.has_nan {
+            // What vector instructions make of NaN differs between processors.
+            let all = || values.iter().map(|value| value.to_f64());
+            (this.min, this.max) =
+                (all().fold(f64::INFINITY, f64::min), all().fold(f64::NEG_INFINITY, f64::max));
+        }
         if FULL && this.nonzero > 0 {
             let (mean, deviations) =
                 (this.mean(), (squares - shifted * shifted / values.len() as f64).max(0.0));
@@ -255,6 +269,50 @@ impl Summary {
             (section.value_mean, section.value_stddev) = (self.mean(), self.std());
         }
         section
+    }
+}
+
+/// The least and greatest value and the number of zeros in each lane. Types that fit in `f32` get
+/// twice the lanes.
+struct Extremes<V> {
+    min: V,
+    max: V,
+    zeros: V,
+    zero: V,
+    one: V,
+}
+
+impl<V> Extremes<V> {
+    #[inline(always)]
+    fn new<S: Simd>(simd: S) -> Self
+    where
+        V: SimdFloat<S, Element: From<f32>>,
+    {
+        let splat = |value: f32| V::splat(simd, value.into());
+        Self {
+            min: splat(f32::INFINITY),
+            max: splat(f32::NEG_INFINITY),
+            zeros: splat(0.0),
+            zero: splat(0.0),
+            one: splat(1.0),
+        }
+    }
+
+    #[inline(always)]
+    fn add<S: Simd>(&mut self, x: V)
+    where
+        V: SimdFloat<S>,
+    {
+        (self.min, self.max) = (self.min.min(x), self.max.max(x));
+        self.zeros += x.simd_eq(self.zero).select(self.one, self.zero);
+    }
+
+    #[inline(always)]
+    fn finish<S: Simd>(self) -> (f64, f64, f64)
+    where
+        V: SimdFloat<S, Element: Into<f64>>,
+    {
+        (self.min.reduce_min().into(), self.max.reduce_max().into(), self.zeros.reduce_sum().into())
     }
 }
 

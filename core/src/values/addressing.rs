@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::codes::Packed;
+use super::hilbert;
 use crate::Result;
 use crate::error::{ensure, invalid, unsupported};
 use crate::layout::{LayoutDescriptor, Paging, Tiling};
@@ -107,33 +108,36 @@ impl Addressing {
         }
     }
 
+    /// The terms of the last axis, which repeat on every line, if they are costly to compute and
+    /// take less room than `buffer` does.
+    pub fn line_terms(&self, shape: &[u64], buffer: Packed) -> Vec<i64> {
+        let last = shape.len() - 1;
+        let costly = matches!(self, Self::Tiled { .. } | Self::Morton { .. });
+        let kept = costly && shape[last] <= (buffer.bytes.len() as u64 / 8).min(1 << 16);
+        (0..if kept { shape[last] } else { 0 }).map(|at| self.term(last, at)).collect()
+    }
+
     /// Puts the offsets of the row-major positions `range` into `out`.
-    pub fn locate(&self, shape: &[u64], range: Range<u64>, out: &mut Vec<i64>) {
+    pub fn locate(&self, shape: &[u64], line_terms: &[i64], range: Range<u64>, out: &mut Vec<i64>) {
         out.clear();
+        if let Self::Hilbert { order } = *self {
+            return hilbert::locate(shape.len(), order, range, out);
+        }
         let mut coordinates = [0; MAX_RANK];
         let index = &mut coordinates[..shape.len()];
-        if let Self::Hilbert { order } = *self {
-            return out.extend(range.map(|flat| {
-                unravel(flat, shape, index);
-                hilbert_offset(index, order)
-            }));
-        }
         let count = (range.end - range.start) as usize;
         let last = shape.len() - 1;
         unravel(range.start, shape, index);
-        // Terms of the last axis repeat on every line, so the first whole line is kept.
-        let mut whole_line: Option<(usize, i64)> = None;
         while out.len() < count {
             let base: i64 = (0..last).map(|axis| self.term(axis, index[axis])).sum();
             let length = ((shape[last] - index[last]) as usize).min(count - out.len());
-            let (line, start) = (index[last]..index[last] + length as u64, out.len());
-            if let Self::Strided(strides) = self {
-                out.extend(line.map(|at| base + strides[last] * at as i64));
-            } else if let Some((kept, kept_base)) = whole_line {
-                out.extend_from_within(kept..kept + length);
-                out[start..].iter_mut().for_each(|offset| *offset += base - kept_base);
+            let line = index[last]..index[last] + length as u64;
+            if let Self::Strided(strides) | Self::Paged { strides, .. } = self {
+                let stride = strides[last];
+                out.extend(line.map(|at| base + stride * at as i64));
+            } else if let Some(terms) = line_terms.get(line.start as usize..line.end as usize) {
+                out.extend(terms.iter().map(|term| base + term));
             } else {
-                whole_line = (line.start == 0).then_some((start, base));
                 out.extend(line.map(|at| base + self.term(last, at)));
             }
             index[last] = 0;
@@ -155,23 +159,6 @@ pub(super) fn strides(layout: &LayoutDescriptor, shape: &[u64]) -> Vec<i64> {
         LayoutDescriptor::ColumnMajor => column_major_strides(shape),
         _ => row_major_strides(shape),
     }
-}
-
-/// Skilling's transform, which the specification makes normative. It overwrites `point`.
-fn hilbert_offset(point: &mut [u64], order: u32) -> i64 {
-    for level in (1..order).rev() {
-        let below = (1 << level) - 1;
-        for axis in 0..point.len() {
-            let set = (point[axis] >> level & 1).wrapping_neg();
-            let exchanged = (point[0] ^ point[axis]) & below & !set;
-            point[0] ^= exchanged | (below & set);
-            point[axis] ^= exchanged;
-        }
-    }
-    // Interleaving the axes leaves the Gray code of the offset.
-    let interleave = |code, level| point.iter().fold(code, |code, x| code << 1 | (x >> level & 1));
-    let gray: u64 = (0..order).rev().fold(0, interleave);
-    [1, 2, 4, 8, 16, 32].iter().fold(gray, |code, shift| code ^ code >> shift) as i64
 }
 
 /// The slot in the page pool of each row of a block-paged tensor.

@@ -4,10 +4,12 @@
 
 use bytemuck::{Pod, cast_slice_mut, pod_read_unaligned};
 
-use super::minifloat::{Minifloat, decode_bfloat16, decode_e8m0, decode_float16, decode_float128};
+use super::minifloat::{
+    decode_bfloat16, decode_e8m0, decode_float16, decode_float128, value_table,
+};
 use super::typed::{Value, with_type};
 use crate::ElementType;
-use crate::kernels::vectorized;
+use crate::kernels::{look_up, vectorized};
 
 /// A buffer of codes, whose element 0 starts at byte `origin`.
 #[derive(Clone, Copy)]
@@ -82,9 +84,11 @@ impl<'a> Packed<'a> {
     }
 
     fn gather_wide<const WIDTH: usize>(&self, elements: &[i64], out: &mut [u8]) {
+        // Negative strides reach the codes before the origin.
+        let (before, skipped) = (self.origin as usize / WIDTH, self.origin as usize % WIDTH);
+        let codes = self.bytes.get(skipped..).unwrap_or_default().as_chunks::<WIDTH>().0;
         for (code, &element) in out.as_chunks_mut::<WIDTH>().0.iter_mut().zip(elements) {
-            let start = (self.origin as i64 + element * WIDTH as i64) as usize;
-            code.copy_from_slice(&self.bytes[start..start + WIDTH]);
+            *code = codes[before.wrapping_add_signed(element as isize)];
         }
     }
 }
@@ -137,7 +141,7 @@ pub(crate) fn widen(storage: ElementType, codes: &[u8], out: &mut [u8]) {
 /// Converts codes of any real type to `f32`.
 pub(crate) fn widen_to_f32(storage: ElementType, codes: &[u8], out: &mut [f32]) {
     use ElementType::*;
-    match (storage, Minifloat::of(storage), storage.value_type()) {
+    match (storage, value_table(storage), storage.value_type()) {
         (BFloat16, ..) => {
             vectorized!(map(codes, out, decode_bfloat16));
         }
@@ -145,7 +149,8 @@ pub(crate) fn widen_to_f32(storage: ElementType, codes: &[u8], out: &mut [f32]) 
         (Float8E8M0, ..) => vectorized!(map(codes, out, decode_e8m0)),
         (Int4, ..) => vectorized!(map(codes, out, |code| sign_extend(code, 4).into())),
         (Int2, ..) => vectorized!(map(codes, out, |code| sign_extend(code, 2).into())),
-        (_, Some(format), _) => vectorized!(map(codes, out, |code: u8| format.decode(code.into()))),
+        (Float4E2M1, Some(table), _) => look_up(&table.as_chunks().0[0], codes, out),
+        (_, Some(table), _) => map(codes, out, |code: u8| table[usize::from(code)]),
         (.., Some(value_type)) => with_type!(value_type, T => vectorized!(
             map(codes, out, |code: T| Value::to_f64(code) as f32)
         )),

@@ -55,6 +55,11 @@ impl ParameterMap {
         }
     }
 
+    /// `n`, if element `i` uses parameter `i % n`, and `n` is worth a step of its own.
+    fn long_period(&self) -> Option<u64> {
+        (self.block.is_none() && self.inner == 1 && self.size >= 16).then_some(self.size)
+    }
+
     /// Calls `visit` with each run of elements in `range` that share a parameter, and its index.
     /// Runs are counted from the start of `range`.
     #[inline(always)]
@@ -155,6 +160,23 @@ impl Dequantizer {
         scratch: &mut Scratch,
     ) {
         let range = start..start + out.len() as u64;
+        if let Some(period) = self.map.long_period() {
+            let (width, mut done) = (codes.len() / out.len(), 0);
+            while done < out.len() {
+                let first = (start + done as u64) % period;
+                let line = done..out.len().min(done + (period - first) as usize);
+                self.load(&buffer, Some((first, line.len())), scratch);
+                self.scale(
+                    &codes[line.start * width..line.end * width],
+                    &mut out[line.clone()],
+                    1,
+                    1,
+                    scratch,
+                );
+                done = line.end;
+            }
+            return;
+        }
         let run = match self.map.regular_run() {
             Some(run) => {
                 let first = start / run;

@@ -1,5 +1,7 @@
 //! Floating-point formats that Rust has no type for. The narrow ones are written without
-//! branches or tables, so that loops over them vectorize.
+//! branches, so that loops over them vectorize.
+
+use std::sync::LazyLock;
 
 use crate::ElementType;
 
@@ -107,6 +109,20 @@ impl Minifloat {
         let steps = ((value.abs() + rounder).to_bits() - rounder.to_bits()) as u32 & 0xFFFF;
         (((exponent - least_exponent) as u32) << self.mantissa_bits) + steps
     }
+}
+
+/// The value of each code, for a float of at most 8 bits.
+pub(crate) fn value_table(element_type: ElementType) -> Option<&'static [f32; 256]> {
+    static TABLES: LazyLock<Vec<(ElementType, [f32; 256])>> = LazyLock::new(|| {
+        let narrow = ElementType::ALL.into_iter().filter(|element| element.bits() <= 8);
+        let formats = narrow.filter_map(|element| Some((element, Minifloat::of(element)?)));
+        formats
+            .map(|(element, format)| {
+                (element, std::array::from_fn(|code| format.decode(code as u32)))
+            })
+            .collect()
+    });
+    TABLES.iter().find(|(element, _)| *element == element_type).map(|(_, table)| table)
 }
 
 /// Two to the power `exponent`, which must be that of a normal `f64`.

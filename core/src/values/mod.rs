@@ -7,6 +7,7 @@ pub(crate) mod addressing;
 pub(crate) mod codes;
 mod decoder;
 pub(crate) mod dequantize;
+mod hilbert;
 mod merged;
 pub(crate) mod minifloat;
 mod padding;

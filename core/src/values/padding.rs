@@ -41,7 +41,7 @@ pub(super) fn padded_strides(
         let nonzero = |start: u64| {
             let range = start..end.min(start + PIECE as u64);
             match addressing {
-                Some(addressing) => addressing.locate(shape, range, &mut offsets),
+                Some(addressing) => addressing.locate(shape, &[], range, &mut offsets),
                 None => offsets = (range.start as i64..range.end as i64).collect(),
             }
             data.gather(&offsets, &mut codes);

@@ -19,7 +19,7 @@ pub(super) type Bytes<'a> = Box<dyn std::ops::Deref<Target = [u8]> + Send + Sync
 
 enum Placement {
     Contiguous,
-    Addressed(Addressing),
+    Addressed { addressing: Addressing, line_terms: Vec<i64> },
     Sparse(Entries),
 }
 
@@ -66,7 +66,10 @@ impl<'a> Stored<'a> {
                 Addressing::Strided(strides) if strides == row_major_strides(shape) => {
                     Placement::Contiguous
                 }
-                other => Placement::Addressed(other),
+                addressing => Placement::Addressed {
+                    line_terms: addressing.line_terms(shape, data),
+                    addressing,
+                },
             }
         };
         let scheme = descriptor.quantization().filter(|_| !shape.contains(&0));
@@ -169,8 +172,13 @@ impl<'a> Stored<'a> {
             {
                 continue;
             }
-            let codes = if let Placement::Addressed(addressing) = &self.placement {
-                addressing.locate(&self.shape, start..start + count as u64, &mut offsets);
+            let codes = if let Placement::Addressed { addressing, line_terms } = &self.placement {
+                addressing.locate(
+                    &self.shape,
+                    line_terms,
+                    start..start + count as u64,
+                    &mut offsets,
+                );
                 self.data().gather(&offsets, &mut gathered);
                 &gathered
             } else {

@@ -82,6 +82,8 @@ impl ValueType {
 }
 
 pub(crate) trait Value: Pod + PartialOrd {
+    /// Whether [`Self::to_f32`] is exact.
+    const FITS_F32: bool;
     fn to_f64(self) -> f64;
     fn to_f32(self) -> f32;
     /// Exact for integers; floats are truncated.
@@ -94,6 +96,7 @@ pub(crate) trait Value: Pod + PartialOrd {
 macro_rules! native_values {
     ($($native:ty),*) => {$(
         impl Value for $native {
+            const FITS_F32: bool = size_of::<Self>() <= 2 || (size_of::<Self>() == 4 && 0.5 as Self != 0 as Self);
             #[inline(always)]
             fn to_f64(self) -> f64 {
                 self as f64
@@ -121,6 +124,7 @@ macro_rules! native_values {
 native_values!(i8, u8, i16, u16, i32, u32, i64, u64, f32, f64);
 
 impl Value for f16 {
+    const FITS_F32: bool = true;
     #[inline(always)]
     fn to_f64(self) -> f64 {
         decode_float16(self.to_bits()).into()

@@ -1,6 +1,7 @@
 //! What we add to DataFusion's planning.
 
 mod literals;
+mod operators;
 mod passthrough;
 mod pushdown;
 mod shapes;
@@ -15,7 +16,9 @@ use super::write::CopyRule;
 use crate::{Format, Storage};
 
 pub(super) fn install(builder: &mut SessionStateBuilder, storage: &Storage, formats: &[Format]) {
-    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(literals::NumberLists));
+    let planners = builder.expr_planners().get_or_insert_default();
+    planners.insert(0, Arc::new(literals::NumberLists));
+    planners.insert(0, Arc::new(operators::NoSpaceshipOnVectors));
     let analyzers = &mut builder.analyzer().get_or_insert_default().rules;
     analyzers.insert(0, Arc::new(shapes::KeepShapes));
     analyzers.push(Arc::new(pushdown::ProjectTensorCalls));

@@ -207,6 +207,7 @@ fn piece(
 fn read_options(context: &TaskContext, counters: &Arc<Counters>) -> ReadOptions {
     let options = HurrayOptions::of(context.session_config().options());
     ReadOptions {
+        map_privately: false,
         map_files: options.map_files,
         verify_checksums: options.verify_checksums,
         counters: Arc::clone(counters),

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
+#[cfg(feature = "cluster")]
 pub(crate) use cancel::cancellable;
 pub(crate) use checkpoint::{Checkpoint, is_checkpoint, read_rows as read_checkpoint_rows};
 use hry_core::encode::Encoding;
@@ -80,6 +81,26 @@ pub(crate) struct Output<'a> {
     report: Report,
 }
 
+/// A name that ends so is meant as a file, although we would take it for a directory.
+const FOREIGN_EXTENSIONS: [&str; 16] = [
+    "avro",
+    "bin",
+    "csv",
+    "gguf",
+    "h5",
+    "json",
+    "jsonl",
+    "ndjson",
+    "onnx",
+    "orc",
+    "pkl",
+    "pt",
+    "pth",
+    "safetensor",
+    "tsv",
+    "txt",
+];
+
 impl Destination {
     /// A known extension, or a pipe, is one file. Anything else is a directory of `default` files.
     pub fn new(location: Location, mut options: WriteOptions, default: Format) -> Result<Self> {
@@ -93,7 +114,14 @@ impl Destination {
                 options.partition_by.is_empty() || (named.is_none() && !location.is_pipe()),
                 "partitions need a directory, not a file"
             );
-            Ok::<_, crate::Error>(())
+            let foreign =
+                location.extension().filter(|extension| FOREIGN_EXTENSIONS.contains(&&**extension));
+            if let Some(extension) = foreign.filter(|_| !location.is_directory()) {
+                return Err(crate::error::invalid!(
+                    "tensors and tables cannot be converted to .{extension} files; end the name with `/` for a directory"
+                ));
+            }
+            Ok(())
         };
         check().in_file(&location)?;
         let format = named.or(options.format).unwrap_or(if location.is_pipe() {
@@ -102,9 +130,9 @@ impl Destination {
             default
         });
         for (column, stored) in std::mem::take(&mut options.narrow_types) {
-            if format.is_hurray()
-                && options.encodings.find(&column, stored.is_float(), usize::MAX).is_none()
-            {
+            let is_held =
+                format.is_hurray() || (format == Format::Safetensors && stored.bits() >= 8);
+            if is_held && options.encodings.find(&column, stored.is_float(), usize::MAX).is_none() {
                 options.encodings.push(glob::Pattern::escape(&column), Encoding::Cast(stored));
             }
         }

@@ -90,8 +90,9 @@ impl WriteOptions {
                         value.parse().map(Encoding::Quantize)
                     }
                 };
-                let (name, encoding) =
-                    assignment(text, encoding).ok_or_else(|| unreadable("COLUMN=TYPE"))??;
+                let (name, encoding) = assignment(text, encoding).ok_or_else(|| {
+                    unreadable(if option == "cast" { "COLUMN=TYPE" } else { "COLUMN=SCHEME" })
+                })??;
                 self.encodings.push(name, encoding);
             }
             "overwrite" => {

@@ -20,7 +20,8 @@ use datafusion::logical_expr::{DmlStatement, Expr, LogicalPlan, TableType, Write
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 
-use super::{Destination, WriteOptions, cancellable};
+use super::cancel::consume;
+use super::{Destination, WriteOptions};
 use crate::sql::HurrayOptions;
 use crate::sql::scan::ScanExec;
 use crate::store::Object;
@@ -193,9 +194,8 @@ impl DataSink for TableSink {
         let Self { schema, mut destination, sources } = self.clone();
         let configured = HurrayOptions::of(context.session_config().options()).temp_dir;
         destination.options.temp_dir = destination.options.temp_dir.or(configured.map(Into::into));
-        cancellable(move |query| {
-            let progress = query.progress.clone();
-            Ok(destination.write_table(&schema, query.pull(data), &sources, &progress)?.rows)
+        consume(data, move |batches, progress| {
+            Ok(destination.write_table(&schema, batches, &sources, progress)?.rows)
         })
         .await
     }

@@ -163,3 +163,21 @@ fn a_tables_options_win_and_are_never_shown() {
         assert!(!shown.is_empty() && !shown.contains(SECRET), "{statement}: {shown}");
     }
 }
+
+#[test]
+fn a_password_in_any_url_is_refused_and_not_shown() {
+    let mut sandbox = Sandbox::new();
+    let _server = Server::start(&mut sandbox);
+    for statement in [
+        "EXPLAIN COPY (SELECT 1) TO 's3://k:hunter2@bucket/x.hry'",
+        "SELECT * FROM 's3://k:hunter2@bucket/x.csv'",
+        "COPY (SELECT 1) TO 's3://bucket/x.hry' OPTIONS ('aws.endpoint' 'http://k:hunter2@127.0.0.1:1')",
+    ] {
+        let output = sandbox.output(&["sql", statement]);
+        let shown = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(shown.contains("cannot hold credentials") && !shown.contains("hunter2"), "{shown}");
+        assert!(hry::sql::may_hold_secret(statement));
+    }
+    assert!(hry::sql::may_hold_secret("SET aws.secret_access_key = 'hunter2'"));
+    assert!(!hry::sql::may_hold_secret("SELECT options FROM 'dataset.hry'"));
+}

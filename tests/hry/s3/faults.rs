@@ -172,3 +172,18 @@ fn uploads_have_equal_parts_and_are_aborted_when_they_fail_or_are_interrupted() 
     }
     sandbox.fails(&["inspect", TABLE], &["no such file"]);
 }
+
+#[test]
+fn a_source_is_never_replaced_under_another_spelling() {
+    let mut sandbox = Sandbox::new();
+    let _server = Server::start(&mut sandbox);
+    sandbox.write_vectors("v.parquet", 0..50);
+    sandbox.run(&["convert", "v.parquet", "s3://bucket/d/"]);
+    for source in ["s3a://bucket/d/", "s3://bucket//d"] {
+        let copy = format!(
+            "COPY (SELECT * FROM '{source}' LIMIT 3) TO 's3://bucket/d/' STORED AS HURRAY OPTIONS (overwrite true)"
+        );
+        sandbox.fails(&["sql", &copy], &["source"]);
+    }
+    assert_eq!(sandbox.query("SELECT count(*) FROM 's3://bucket/d/'"), ["50"]);
+}
