@@ -30,7 +30,10 @@ from helpers import (
 
 CORPUS = setting("HRY_CORPUS") / "parquet"
 # pyarrow refuses this one, so there is nothing to compare with.
-READABLE = sorted(set(CORPUS.glob("*.parquet")) - {CORPUS / "incorrect_map_schema.parquet"})
+REFUSED_BY_PYARROW = CORPUS / "incorrect_map_schema.parquet"
+# Its writer put a list in the footer field that now holds a bloom filter's length.
+REFUSED_BY_THE_CRATE = CORPUS / "dict-page-offset-zero.parquet"
+READABLE = sorted(set(CORPUS.glob("*.parquet")) - {REFUSED_BY_PYARROW, REFUSED_BY_THE_CRATE})
 
 FLOATS = [1.0, np.nan, None, -0.0, -np.inf, 0.0]
 TEXTS = ["", None, "naïve 日本", "longer than a view holds inline", "a\0b"]
@@ -102,6 +105,10 @@ COLUMNS = [
 @pytest.mark.parametrize("path", READABLE, ids=lambda path: path.stem)
 def test_corpus(path):
     assert_same_table(round_trip(path), pq.read_table(path))
+
+
+def test_a_file_that_the_parquet_crate_cannot_read_says_so():
+    assert "the parquet crate cannot read it" in error_of("convert", REFUSED_BY_THE_CRATE, "t.hry")
 
 
 @pytest.mark.parametrize("column", COLUMNS, ids=lambda column: str(column.type))

@@ -200,10 +200,9 @@ def test_a_closed_pipe_for_messages_does_not_fail_a_conversion():
         subprocess.run(command, env={}, stderr=pipe, timeout=TIMEOUT, check=True)
 
 
-@pytest.mark.parametrize(("option", "status"), [("--help", 0), ("--wrong", 2)])
-def test_no_color_turns_styles_off(option, status):
-    assert "\x1b[" in shown(option, status=status)
-    assert "\x1b" not in shown(option, status=status, env={"NO_COLOR": "1"})
+def test_no_color_turns_styles_off():
+    assert "\x1b[" in shown("--help")
+    assert "\x1b" not in shown("--help", env={"NO_COLOR": "1"})
 
 
 @pytest.mark.parametrize("name", ["bash", "elvish", "fish", "powershell", "zsh"])

@@ -7,10 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use parquet::arrow::ARROW_SCHEMA_META_KEY;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{
-    FileMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
-    ParquetStatisticsPolicy,
-};
+use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
 
 use super::chunks::shared;
 use crate::error::invalid;
@@ -24,12 +21,7 @@ fn unreadable(error: ParquetError) -> Error {
 }
 
 pub(super) fn read(source: &Source, mut ends: Ends) -> Result<ArrowReaderMetadata> {
-    // Before size statistics were specified, some writers used their field for something else.
-    let without_sizes =
-        ParquetMetaDataOptions::new().with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
-    let metadata = parse(source, &mut ends, None)
-        .or_else(|_| parse(source, &mut ends, Some(without_sizes)))?;
-    let metadata = Arc::new(with_true_row_count(metadata));
+    let metadata = Arc::new(with_true_row_count(parse(source, &mut ends)?));
     let read = ArrowReaderMetadata::try_new(Arc::clone(&metadata), ArrowReaderOptions::new())
         .map_err(unreadable)?;
     let Some(written) = written_schema(metadata.file_metadata()) else { return Ok(read) };
@@ -48,13 +40,8 @@ pub(super) fn read(source: &Source, mut ends: Ends) -> Result<ArrowReaderMetadat
         .map_err(unreadable)
 }
 
-fn parse(
-    source: &Source,
-    ends: &mut Ends,
-    options: Option<ParquetMetaDataOptions>,
-) -> Result<ParquetMetaData> {
-    let (size, mut reader) =
-        (source.object().size, ParquetMetaDataReader::new().with_metadata_options(options));
+fn parse(source: &Source, ends: &mut Ends) -> Result<ParquetMetaData> {
+    let (size, mut reader) = (source.object().size, ParquetMetaDataReader::new());
     while let Err(error) = reader.try_parse_sized(&shared(ends.tail.clone()), size) {
         match error {
             ParquetError::NeedMoreData(length) if length > ends.tail.len() => {
