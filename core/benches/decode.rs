@@ -44,10 +44,10 @@ fn report(name: &str, descriptor: TensorDescriptor, buffers: Vec<Vec<u8>>) -> Re
     let summarizing = time(|| {
         _ = black_box(decoder.summarize(0..decoder.len(), hry_core::kernels::Detail::Full))
     });
-    let query = Query::new(Metric::Cosine, (&[1f32; 512][..]).into());
+    let query = Query::new(Metric::Cosine, (&[1f32; SIDE as usize][..]).into());
     let (screen, mut sums) = (
         Screen::new(&query).expect("the query is ordinary"),
-        vec![[0.0; 2]; decoder.len() as usize / 512],
+        vec![[0.0; 2]; (decoder.len() / SIDE) as usize],
     );
     let searching = time(|| screen.sum_stored(&decoder, 0, black_box(&mut sums)));
     println!("| {name} | {decoding:.2} | {copying:.2} | {summarizing:.2} | {searching:.2} |");

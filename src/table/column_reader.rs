@@ -408,7 +408,8 @@ impl Level<'_> {
                     .unwrap_or(0);
             self.check_size(longest * codes.len() as u64)?;
         }
-        self.finish(&take(&entries, codes, Some(TakeOptions { check_bounds: true }))?, data_type)
+        let any = || take(&entries, codes, Some(TakeOptions { check_bounds: true }));
+        self.finish(&super::labels::expand(&entries, codes).map_or_else(any, Ok)?, data_type)
     }
 
     fn list(

@@ -5,6 +5,7 @@ mod column_writer;
 mod encode;
 mod file;
 mod file_writer;
+mod labels;
 mod leaf;
 mod manifest;
 mod reader;

@@ -55,7 +55,9 @@ async fn the_nearest_rows_are_those_of_an_in_memory_table() {
         (83, 1e30, "cast 'v=bfloat16'"),
         (64, 1e3, "cast 'v=float16'"),
         (100, 1e4, "quantize 'v=int8'"),
+        (3000, 1e4, "quantize 'v=int8'"),
         (128, 1e4, "quantize 'v=nf4'"),
+        (96, 1e4, "quantize 'v=per_channel_affine:int4'"),
     ]
     .into_iter()
     .enumerate()

@@ -4,7 +4,7 @@
 use std::arch::x86_64::*;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{dispatch, f32x16, u8x64, u32x8, u32x16};
+use fearless_simd::{dispatch, f32x16, u8x64, u32x16};
 
 /// Sets each of `out` to the entry that the low four bits of its code name.
 pub(crate) fn look_up(table: &[f32; 16], codes: &[u8], out: &mut [f32]) {
@@ -21,30 +21,8 @@ pub(crate) fn look_up(table: &[f32; 16], codes: &[u8], out: &mut [f32]) {
     }
 }
 
-/// The same for codes that are still packed, with each entry multiplied by a scale. The first scale
-/// covers `runs.0` groups of 16 values, and each later one `runs.1`.
-pub(crate) fn look_up_scaled(
-    table: &[f32; 16],
-    packed: &[u8],
-    scales: &[f32],
-    runs: (usize, usize),
-    out: &mut [f32],
-) {
-    dispatch!(super::level(), simd => {
-        let table = f32x16::from_slice(simd, table);
-        let shifts = u32x16::from_fn(simd, |lane| 4 * (lane as u32 % 8));
-        let (mut scale, mut left) = (0, runs.0);
-        for (values, codes) in out.as_chunks_mut::<16>().0.iter_mut().zip(packed.as_chunks::<8>().0) {
-            let [low, high] = bytemuck::cast::<_, [u32; 2]>(*codes);
-            let words = u32x8::splat(simd, low).combine(u32x8::splat(simd, high));
-            (entries(simd, table, words >> shifts) * scales[scale]).store_slice(values);
-            (scale, left) = if left == 1 { (scale + 1, runs.1) } else { (scale, left - 1) };
-        }
-    });
-}
-
 #[inline(always)]
-fn entries<S: Simd>(simd: S, table: f32x16<S>, codes: u32x16<S>) -> f32x16<S> {
+pub(super) fn entries<S: Simd>(simd: S, table: f32x16<S>, codes: u32x16<S>) -> f32x16<S> {
     #[cfg(target_arch = "x86_64")]
     if let fearless_simd::Level::Avx2(avx2) = simd.level() {
         let (table, codes) =

@@ -4,6 +4,7 @@
 
 mod distance;
 mod lookup;
+mod nibbles;
 mod reduce;
 mod screen;
 mod summary;
@@ -13,7 +14,8 @@ use std::sync::LazyLock;
 
 pub use distance::{Metric, PairSums, Query};
 use fearless_simd::prelude::*;
-pub(crate) use lookup::{look_up, look_up_scaled};
+pub(crate) use lookup::look_up;
+pub(crate) use nibbles::Nibbles;
 pub use reduce::Reduction;
 pub use screen::Screen;
 pub use summary::{Detail, Summary};

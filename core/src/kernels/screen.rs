@@ -6,7 +6,7 @@ use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 
 use super::widen::Widen;
-use super::{Metric, Query, UNROLL, is_safe, level, vectorized};
+use super::{Metric, Nibbles, Query, UNROLL, is_safe, level, vectorized};
 use crate::values::Decoder;
 use crate::values::typed::with_type;
 
@@ -20,9 +20,44 @@ const SAFE_SQUARES: std::ops::Range<f32> = 1e-24..1e30;
 pub struct Screen {
     metric: Metric,
     unit: Vec<f32>,
+    integers: Option<IntegerQuery>,
     length: f64,
     /// Twice the most that rounding moves a sum, relative to the lengths of its two vectors.
     slack: f64,
+}
+
+/// The query's direction in steps, by which `int8` codes are multiplied 16 to an instruction.
+#[derive(Clone, Debug)]
+struct IntegerQuery {
+    steps: Vec<i16>,
+    step: f32,
+    /// Its distance from the true direction.
+    error: f64,
+}
+
+impl IntegerQuery {
+    fn new(unit: &[f32]) -> Option<Self> {
+        // Sums must fit in 32 bits, which would leave a longer query too few steps.
+        let most = (i32::MAX as usize / 128 / unit.len()).min(i16::MAX as usize) as f32;
+        let step = unit.iter().fold(0.0, |largest, value| value.abs().max(largest)) / most;
+        let steps: Vec<_> = unit.iter().map(|value| (value / step).round() as i16).collect();
+        let miss =
+            |(&value, &steps): (&f32, &i16)| f64::from(value) - f64::from(steps) * f64::from(step);
+        let error = unit.iter().zip(&steps).map(|pair| miss(pair).powi(2)).sum::<f64>().sqrt();
+        (most >= 2048.0).then_some(Self { steps, step, error })
+    }
+
+    fn sum_rows(&self, codes: &[i8], scales: &[[u8; 4]], out: &mut [[f32; 2]]) {
+        let rows = codes.chunks_exact(self.steps.len()).zip(scales);
+        vectorized!(for (out, (row, &scale)) in out.iter_mut().zip(rows) {
+            let (mut dot, mut squares, scale) = (0, 0, f32::from_le_bytes(scale));
+            for (&code, &steps) in row.iter().zip(&self.steps) {
+                dot += i32::from(code) * i32::from(steps);
+                squares += i32::from(code) * i32::from(code);
+            }
+            *out = [dot as f32 * self.step * scale, squares as f32 * scale * scale];
+        });
+    }
 }
 
 impl Screen {
@@ -30,12 +65,14 @@ impl Screen {
     pub fn new(query: &Query) -> Option<Self> {
         let (vector, metric) = (query.vector(), query.metric());
         let squares: f64 = vector.iter().map(|value| value * value).sum();
-        (is_safe(squares) && vector.len() <= MAX_DIMENSIONS).then(|| Self {
-            metric,
-            unit: vector.iter().map(|value| (value / squares.sqrt()) as f32).collect(),
-            length: squares.sqrt(),
-            slack: (vector.len() + 16) as f64 * f64::from(f32::EPSILON),
-        })
+        if !is_safe(squares) || vector.len() > MAX_DIMENSIONS {
+            return None;
+        }
+        let unit: Vec<_> = vector.iter().map(|value| (value / squares.sqrt()) as f32).collect();
+        let integers = IntegerQuery::new(&unit);
+        let rounding = (vector.len() + 16) as f64 * f64::from(f32::EPSILON);
+        let slack = rounding + integers.as_ref().map_or(0.0, |integers| 2.0 * integers.error);
+        Some(Self { metric, unit, integers, length: squares.sqrt(), slack })
     }
 
     /// The length of the vector.
@@ -47,16 +84,18 @@ impl Screen {
     /// with the query's direction, and its sum of squares.
     pub fn sum_stored(&self, matrix: &Decoder, first_row: u64, mut out: &mut [[f32; 2]]) {
         let (width, first) = (self.dimensions(), first_row as usize);
-        if let Some((codes, scales)) = matrix.scaled_rows(width as u64) {
-            dispatch!(level(), simd => self.sum_rows(simd, &codes[first * width..], out));
-            for ([dot, squares], &scale) in out.iter_mut().zip(&scales[first..]) {
-                let scale = f32::from_le_bytes(scale);
-                (*dot, *squares) = (*dot * scale, *squares * scale * scale);
-            }
+        let range = first_row * width as u64..(first_row + out.len() as u64) * width as u64;
+        if let Some((integers, (codes, scales))) =
+            self.integers.as_ref().zip(matrix.scaled_rows(width as u64))
+        {
+            integers.sum_rows(&codes[first * width..], &scales[first..], out);
         } else if let Some(codes) = matrix.bfloat16_codes() {
             dispatch!(level(), simd => self.sum_rows(simd, &codes[first * width..], out));
-        } else {
-            let range = first_row * width as u64..(first_row + out.len() as u64) * width as u64;
+        } else if !width.is_multiple_of(Nibbles::GROUP)
+            || matrix
+                .with_nibbles(range.clone(), |nibbles| nibbles.sum_rows(&self.unit, out))
+                .is_none()
+        {
             matrix.for_each_piece(range, width, |rows| {
                 let done = out.split_off_mut(..rows.len() / width).unwrap_or_default();
 with_type!(rows.value_type(), T => dispatch!(level(), simd => self.sum_rows(simd, rows.typed::<T>(), done)));

@@ -5,7 +5,7 @@ use super::sparse::Entry;
 use super::stored::{Bytes, Stored};
 use super::{PIECE, ValueBuffer, ValueType, Values, value_form};
 use crate::error::ensure;
-use crate::kernels::{Detail, Summary};
+use crate::kernels::{Detail, Nibbles, Summary};
 use crate::layout::Composition;
 use crate::limits::check_expansion;
 use crate::{ElementType, Result, Tensor};
@@ -100,6 +100,15 @@ impl<'a> Decoder<'a> {
 
     pub(crate) fn scaled_rows(&self, width: u64) -> Option<(&[i8], &[[u8; 4]])> {
         self.stored()?.scaled_rows(width)
+    }
+
+    /// Passes `range` to `visit` undecoded, if it is stored as scaled 4-bit codes.
+    pub(crate) fn with_nibbles(
+        &self,
+        range: Range<u64>,
+        visit: impl FnOnce(Nibbles),
+    ) -> Option<()> {
+        self.stored()?.nibbles(range, &mut Default::default()).map(visit)
     }
 
     pub(crate) fn bfloat16_codes(&self) -> Option<&[[u8; 2]]> {

@@ -9,7 +9,7 @@ use fearless_simd::{dispatch, f32x16};
 use super::addressing::Slots;
 use super::codes::{Packed, widen_to_f32};
 use crate::error::ensure;
-use crate::kernels::{level, look_up, look_up_scaled, vectorized};
+use crate::kernels::{Nibbles, level, look_up, vectorized};
 use crate::quantization::{NF4_LEVELS, ParameterBuffers, Quantization};
 use crate::{ElementType, Result};
 
@@ -195,38 +195,29 @@ impl Dequantizer {
         self.scale(codes, out, first_run, run as usize, scratch);
     }
 
-    /// Unpacks, widens and scales 4-bit codes in one step, and says whether it could: each group of
-    /// 16 elements must share a scale, with no zero point.
-    pub fn apply_to_nibbles<'a>(
-        &self,
+    /// The elements in `range`, if their codes have 4 bits and each group of them shares a scale, with
+    /// no zero point.
+    pub fn nibbles<'a: 'b, 'b>(
+        &'b self,
         buffer: impl Fn(usize) -> &'a [u8],
-        data: Packed,
-        start: u64,
-        out: &mut [f32],
-        scratch: &mut Scratch,
-    ) -> bool {
+        data: Packed<'a>,
+        Range { start, end }: Range<u64>,
+        scratch: &'b mut Scratch,
+    ) -> Option<Nibbles<'b>> {
         let grouped = |&run: &u64| {
             data.bits == 4
-                && [run, start, out.len() as u64].iter().all(|count| count.is_multiple_of(16))
+                && [run, start, end].iter().all(|count| count.is_multiple_of(Nibbles::GROUP as u64))
         };
-        let Some(run) = self.map.regular_run().filter(grouped) else { return false };
-        let first = start / run;
-        self.load(
-            buffer,
-            Some((first, ((start + out.len() as u64).div_ceil(run) - first) as usize)),
-            scratch,
-        );
-        if scratch.zero_points.is_empty() {
-            let packed = &data.bytes[(data.origin + start / 2) as usize..];
-            look_up_scaled(
-                &self.nibble_levels,
-                packed,
-                &scratch.scales,
-                ((run - start % run) as usize / 16, run as usize / 16),
-                out,
-            );
-        }
-        scratch.zero_points.is_empty()
+        let run = self.map.regular_run().filter(grouped)?;
+        self.load(buffer, Some((start / run, (end.div_ceil(run) - start / run) as usize)), scratch);
+        let byte = |element: u64| (data.origin + element / 2) as usize;
+        scratch.zero_points.is_empty().then(|| Nibbles {
+            table: &self.nibble_levels,
+            groups: data.bytes[byte(start)..byte(end)].as_chunks().0,
+            scales: &scratch.scales,
+            left: (run - start % run) as usize / Nibbles::GROUP,
+            run: run as usize / Nibbles::GROUP,
+        })
     }
 
     /// The buffer of `float32` scales, if each `run` elements have one and there are no zero points.

@@ -11,6 +11,7 @@ use super::sparse::{Entries, Entry};
 use super::{PIECE, ValueBuffer, ValueType, has_bytewise_size, padding};
 use crate::descriptor::TensorDescriptor;
 use crate::error::ensure;
+use crate::kernels::Nibbles;
 use crate::layout::LayoutDescriptor;
 use crate::shape::row_major_strides;
 use crate::{ElementType, Result};
@@ -110,6 +111,18 @@ impl<'a> Stored<'a> {
         ))
     }
 
+    pub fn nibbles<'b>(
+        &'b self,
+        range: Range<u64>,
+        scratch: &'b mut dequantize::Scratch,
+    ) -> Option<Nibbles<'b>> {
+        let dequantizer = self
+            .dequantizer
+            .as_ref()
+            .filter(|_| matches!(self.placement, Placement::Contiguous))?;
+        dequantizer.nibbles(|index| self.buffer(index), self.data(), range, scratch)
+    }
+
     /// The codes, if they are `bfloat16` in row-major order.
     pub fn bfloat16_codes(&self) -> Option<&[[u8; 2]]> {
         let fits = self.storage == ElementType::BFloat16
@@ -161,15 +174,8 @@ impl<'a> Stored<'a> {
         let mut scratch = dequantize::Scratch::default();
         for (out, start) in out.chunks_mut(PIECE * width).zip((start..).step_by(PIECE)) {
             let count = out.len() / width;
-            if let (Placement::Contiguous, Some(dequantizer)) = (&self.placement, &self.dequantizer)
-                && dequantizer.apply_to_nibbles(
-                    |index| self.buffer(index),
-                    self.data(),
-                    start,
-                    cast_slice_mut(out),
-                    &mut scratch,
-                )
-            {
+            if let Some(nibbles) = self.nibbles(start..start + count as u64, &mut scratch) {
+                nibbles.decode(cast_slice_mut(out));
                 continue;
             }
             let codes = if let Placement::Addressed { addressing, line_terms } = &self.placement {
