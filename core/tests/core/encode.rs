@@ -155,6 +155,7 @@ fn quantized_values_are_within_half_a_step() {
     let rng = &mut SmallRng::seed_from_u64(7);
     for spec in SPECS {
         check_quantization(rng, spec, &[32, 48]);
+        check_quantization(rng, spec, &[32, 192]);
         if spec.0.parse::<QuantizeSpec>().unwrap().scheme != Scheme::Mxfp {
             check_quantization(rng, spec, &[9, 19, 11]);
             check_quantization(rng, spec, &[0, 9]);
