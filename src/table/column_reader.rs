@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use super::reader::{is_plain, total};
 use super::selection::{Selection, joined, scaled};
 use super::storage::{ColumnStorage, Form, item_field, leaf_form, mismatch, stand_in};
+use super::view::max_row_bytes;
 use super::{MAX_BATCH_BYTES, Table, TensorReader, row_bytes};
 use crate::error::{Context, ensure, invalid};
 use crate::mapping::tensor_type::leaf_type;
@@ -420,6 +421,12 @@ impl Level<'_> {
     ) -> Result<ArrayRef> {
         let item_type = item_field(data_type)?.data_type();
         self.check_size(total(&runs).saturating_mul(row_bytes(item_type) as u64))?;
+        // Items such as lists of one length are counted off before any tensor is asked for them.
+        let (count, size) = (total(&runs), self.reader.table.file.object.size);
+        ensure!(
+            count <= max_row_bytes(size) / 8,
+            "its lists claim {count} items, past the limit for a file of {size} bytes"
+        );
         let items = self.read(item, item_type, &runs)?;
         let len = offsets.len() - 1;
         let offsets: Buffer = match data_type {

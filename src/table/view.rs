@@ -21,6 +21,10 @@ use crate::store::{ReadOptions, Source};
 const FREE_ROW_BYTES: u64 = 128 << 20;
 const MAX_ROW_EXPANSION: u64 = 64;
 
+pub(super) fn max_row_bytes(file_size: u64) -> u64 {
+    FREE_ROW_BYTES.max(file_size.saturating_mul(MAX_ROW_EXPANSION))
+}
+
 const PICKING: &str =
     "list the tensors with hurray_tensors(path), and read some with read_hurray(path, 'name', …)";
 
@@ -64,7 +68,7 @@ impl Table {
             // Planning a query makes a null of each column, which is as large as a row.
             let row = table.row_bytes(column) as u64;
             ensure!(
-                row <= FREE_ROW_BYTES.max(size.saturating_mul(MAX_ROW_EXPANSION)),
+                row <= max_row_bytes(size),
                 "a row of `{}` would take {row} bytes, past the limit for a file of {size}",
                 field.name()
             );

@@ -140,3 +140,15 @@ fn partitions_stay_inside_their_directory() {
     assert_eq!(fs::read_dir(sandbox.path("deep/er/out")).unwrap().count(), values.len());
     assert_eq!(sandbox.query("SELECT \"../k\" FROM 'deep/er/out' ORDER BY n"), values);
 }
+
+#[test]
+fn an_offset_that_claims_vast_lists_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.query("COPY (SELECT * FROM (VALUES ([[1.5]]), ([[2.5], [3.5]])) t(v)) TO 't.hry'");
+    let mut bytes = std::fs::read(sandbox.path("t.hry")).unwrap();
+    let offsets = [0u64, 1, 3].map(u64::to_le_bytes).concat();
+    let at = bytes.windows(offsets.len()).position(|window| window == offsets).unwrap();
+    bytes[at + 16..at + 24].copy_from_slice(&(1u64 << 40).to_le_bytes());
+    std::fs::write(sandbox.path("t.hry"), bytes).unwrap();
+    sandbox.fails(&["sql", "SELECT * FROM 't.hry'"], &["`v`", "past the limit"]);
+}

@@ -309,3 +309,13 @@ def test_two_level_lists_keep_empty_ones():
     path.write_bytes(data[:start] + footer + len(footer).to_bytes(4, "little") + b"PAR1")
     assert pq.read_table(path)["v"].to_pylist() == values
     assert round_trip(path)["v"].to_pylist() == values
+
+
+@pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream], ids=["file", "stream"])
+def test_arrow_message_that_claims_a_vast_body(new):
+    table = pa.table({"v": np.ones(1001)})
+    with new("in.arrow", table.schema) as writer:
+        writer.write_table(table)
+    length, vast = (size.to_bytes(8, "little") for size in (8008, 2**50))
+    Path("in.arrow").write_bytes(Path("in.arrow").read_bytes().replace(length, vast))
+    assert "past its end" in error_of("convert", "in.arrow", "out.hry")

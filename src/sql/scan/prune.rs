@@ -169,7 +169,10 @@ pub(super) fn column_statistics(dataset: &Dataset, column: usize) -> Option<Colu
             stats.min.is_valid(zone) || stats.nulls.value(zone) == rows.end - rows.start
         };
         known &= fragment.zones().into_iter().enumerate().all(is_known);
-        nulls += stats.nulls.values().iter().sum::<u64>() as usize;
+        for (&count, rows) in stats.nulls.values().iter().zip(fragment.zones()) {
+            // DataFusion would subtract a damaged count from the rows.
+            nulls += (count <= rows.end - rows.start).then_some(count as usize)?;
+        }
         bounds.extend([stats.min, stats.max]);
     }
     let bounds =
