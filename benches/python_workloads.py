@@ -35,8 +35,12 @@ def take(bench: Bench) -> Comparison:
 
     rows, times = dataset.lookup_ids(bench.rows), {}
     expected = bench.source.select(COLUMNS).take(rows)
-    for engine, table in {"hry": hry.open(bench.hurray), "Lance": bench.lance_dataset}.items():
-        times[engine], found = time_query(partial(table.take, rows, COLUMNS))
+    takers = {
+        "hry": partial(hry.open(bench.hurray).take, rows, COLUMNS),
+        "Lance": partial(bench.lance_dataset.take, rows, COLUMNS),
+    }
+    for engine, taker in takers.items():
+        times[engine], found = time_query(taker)
         checks.check_rows(engine, found, expected)
     seconds = times.pop("hry")
     return Comparison(f"Python: take {len(rows)} rows", seconds, None, times, "Lance", goal=2)

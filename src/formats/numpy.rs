@@ -35,9 +35,30 @@ const TYPES: [(&str, ElementType); 14] = {
     ]
 };
 
+/// NumPy's own limit.
+const MAX_HEADER_BYTES: u64 = 10_000;
+
+/// `npyz` would allocate any length that a header claims, and follow its brackets to any depth.
+fn bounded_header(mut input: impl Read) -> Result<Vec<u8>> {
+    let mut header = vec![0; 12];
+    input.read_exact(&mut header)?;
+    let length = &header[8..if header[6] == 1 { 10 } else { 12 }];
+    let end = 8
+        + length.len() as u64
+        + length.iter().rev().fold(0, |length, &byte| length << 8 | u64::from(byte));
+    ensure!(
+        end <= MAX_HEADER_BYTES,
+        "its header is damaged, or past the limit of {MAX_HEADER_BYTES} bytes"
+    );
+    input.take(end.saturating_sub(12)).read_to_end(&mut header)?;
+    let brackets = header[12..].iter().filter(|byte| b"([{".contains(byte)).count();
+    ensure!(brackets <= 8, "Hurray has no type for NumPy's structured arrays");
+    Ok(header)
+}
+
 /// Reads a header. It gives the width of the numbers to reverse if they are big-endian.
 fn read_header(input: impl Read) -> Result<(TensorDescriptor, Option<usize>)> {
-    let header = NpyHeader::from_reader(input)?;
+    let header = NpyHeader::from_reader(&bounded_header(input)?[..])?;
     let descr = header.dtype().descr();
     let code = descr.trim_matches('\'');
     let known = TYPES.iter().find(|(known, _)| code.get(1..) == Some(known));

@@ -152,3 +152,15 @@ fn an_offset_that_claims_vast_lists_is_refused() {
     std::fs::write(sandbox.path("t.hry"), bytes).unwrap();
     sandbox.fails(&["sql", "SELECT * FROM 't.hry'"], &["`v`", "past the limit"]);
 }
+
+#[test]
+fn numpy_headers_of_vast_length_or_depth_are_refused() {
+    let sandbox = Sandbox::new();
+    let deep = [&b"\x93NUMPY\x01\x00\x00\x20"[..], &[b'('; 0x2000]].concat();
+    for (bytes, cause) in
+        [(&b"\x93NUMPY\x02\x00\xff\xff\xff\xff"[..], "limit"), (&deep, "structured")]
+    {
+        std::fs::write(sandbox.path("t.npy"), bytes).unwrap();
+        sandbox.fails(&["inspect", "t.npy"], &["t.npy", cause]);
+    }
+}
