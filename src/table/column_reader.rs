@@ -420,9 +420,9 @@ impl Level<'_> {
         Extents { offsets, runs, nulls }: Extents,
     ) -> Result<ArrayRef> {
         let item_type = item_field(data_type)?.data_type();
-        self.check_size(total(&runs).saturating_mul(row_bytes(item_type) as u64))?;
-        // Items such as lists of one length are counted off before any tensor is asked for them.
         let (count, size) = (total(&runs), self.reader.table.file.object.size);
+        self.check_size(count.saturating_mul(row_bytes(item_type) as u64))?;
+        // Items such as lists of one length are counted off before any tensor is asked for them.
         ensure!(
             count <= max_row_bytes(size) / 8,
             "its lists claim {count} items, past the limit for a file of {size} bytes"

@@ -41,7 +41,8 @@ pub(crate) struct Dataset {
 }
 
 /// What a dataset shows of its files.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Debug)]
+#[cfg_attr(not(feature = "cluster"), expect(dead_code, reason = "only executors open it again"))]
 pub(crate) enum View {
     /// The rows of the tensors in `names`, or of all. Each file has its path below the dataset.
     Rows {
