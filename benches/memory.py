@@ -10,6 +10,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -94,6 +95,17 @@ def run(case: Case, hry: str, folder: Path) -> bool:
     return len(totals) == 1 and all(peak < LIMIT for _, peak in steps)
 
 
+def raw_trip(hry: str, folder: Path) -> bool:
+    """One tensor past 2 GiB as one Parquet row, which is held whole."""
+    paths = [str(folder / name) for name in ["in.npy", "raw.parquet", "back.hry", "back.npy"]]
+    np.save(paths[0], np.resize(np.arange(251, dtype=np.uint8), 2100 * MIB))
+    for step in range(3):
+        measure([hry, "convert", *paths[step : step + 2], *(["--raw"] if step == 0 else [])])
+    same = np.array_equal(*(np.load(paths[end], mmap_mode="r") for end in (0, 3)))
+    print(f"\nA tensor of 2,100 MiB came back from a raw export {'equal' if same else 'CHANGED'}.")
+    return same
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hry", required=True)
@@ -108,6 +120,10 @@ def main() -> None:
         folder.mkdir(parents=True)
         passed &= run(case, arguments.hry, folder)
         shutil.rmtree(folder)
+    if arguments.only in "raw export":
+        arguments.dir.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=arguments.dir) as scratch:
+            passed &= raw_trip(arguments.hry, Path(scratch))
     sys.exit(0 if passed else "totals differ, or a conversion passed 512 MiB")
 
 

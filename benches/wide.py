@@ -78,6 +78,33 @@ def vector_cases(bench: Bench, length: int) -> Iterator[Case]:
     yield f"Norm, float32[{length}]", sql, "NumPy", lambda: np.einsum("ij,ij->i", x, x).max() ** 0.5
 
 
+def function_cases(bench: Bench) -> Iterator[Case]:
+    """The functions that no other case times."""
+    x = rng.standard_normal((VALUES // 768, 768), np.float32)
+    table, q = bench.convert(tensors(x)), x[0] + 1
+    cases: list[tuple[str, Callable[[], Any]]] = [
+        ("array_distance(v, q)", lambda: np.linalg.norm(x - q, axis=1).max()),
+        ("tensor_min(v)", lambda: x.min(axis=1).max()),
+        ("tensor_abs_max(v)", lambda: np.abs(x).max(axis=1).max()),
+        ("tensor_argmax(v)", lambda: x.argmax(axis=1).max()),
+        ("tensor_nnz(v)", lambda: np.count_nonzero(x, axis=1).max()),
+        ("tensor_has_nan(v)::int", lambda: np.isnan(x).any(axis=1).max()),
+        ("tensor_has_inf(v)::int", lambda: np.isinf(x).any(axis=1).max()),
+        ("tensor_shape(v)[1] + tensor_max(v)", lambda: x.shape[1] + x.max(axis=1).max()),
+        ("tensor_max(tensor_values(v))", lambda: x.max(axis=1).max()),
+        ("tensor_max(tensor_reshape(v, [24, 32]))", lambda: x.reshape(-1, 24, 32).max()),
+        ("tensor_max(tensor_add(v, v))", lambda: (x + x).max()),
+        ("tensor_max(tensor_sub(v, 1))", lambda: (x - 1).max()),
+        ("tensor_max(tensor_mul(v, v))", lambda: (x * x).max()),
+    ]
+    for call, peer in cases:
+        sql = f"SELECT max({call.replace(' q)', f' {q.tolist()})')}) FROM {table}"
+        yield f"`{call}`, float32[768]", sql, "NumPy", peer
+    sql = f"SELECT max(cosine_distance(v, {q.tolist()})) FROM {{}}"
+    peer = bench.datafusion(sql.format(f"'{bench.folder}/t.parquet'"))
+    yield "`cosine_distance(v, q)`, float32[768]", sql.format(table), "DataFusion on Parquet", peer
+
+
 def list_cases(bench: Bench) -> Iterator[Case]:
     x = rng.standard_normal((VALUES // 768, 384))
     x[::10] = 0
@@ -169,7 +196,8 @@ def main() -> None:
     folder.mkdir(parents=True)
     bench = Bench(arguments.hry, folder)
     groups = [vector_cases(bench, length) for length in (3, 100, 768, 1537)]
-    groups += [list_cases(bench), image_cases(bench), scalar_cases(bench), checkpoint_cases(bench)]
+    groups += [function_cases(bench), list_cases(bench), image_cases(bench)]
+    groups += [scalar_cases(bench), checkpoint_cases(bench)]
     print("| Work | hry | Peer | Ratio |\n|---|--:|---|--:|")
     cold_scan(bench)
     for name, sql, peer_name, peer in (case for group in groups for case in group):
