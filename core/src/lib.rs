@@ -25,6 +25,7 @@
 compile_error!("tensor bytes are used in place, which needs a little-endian target");
 
 mod buffer;
+mod checksum;
 mod composite;
 pub mod descriptor;
 mod element;
@@ -42,21 +43,9 @@ pub mod values;
 mod wire;
 
 pub use buffer::{BufferHandle, DeviceTag, MIN_BUFFER_ALIGNMENT, MemoryClass, SyncMode};
+pub use checksum::{BlockChecksums, crc32c, crc32c_append};
 pub use composite::{Member, resolve_members};
 pub use element::ElementType;
 pub use error::{Error, Result};
 pub use shape::{DYNAMIC_DIMENSION, Shape};
 pub use tensor::Tensor;
-
-/// The CRC-32C (Castagnoli) checksum of `bytes`.
-pub fn crc32c(bytes: &[u8]) -> u32 {
-    crc_fast::crc32_iscsi(bytes)
-}
-
-/// The CRC-32C of some bytes whose checksum is `prefix`, followed by `bytes`.
-pub fn crc32c_append(prefix: u32, bytes: &[u8]) -> u32 {
-    let algorithm = crc_fast::CrcAlgorithm::Crc32Iscsi;
-    let mut digest = crc_fast::Digest::new_with_init_state(algorithm, u64::from(!prefix));
-    digest.update(bytes);
-    digest.finalize() as u32
-}

@@ -133,9 +133,10 @@ impl Engine {
         let storage = storage_options
             .into_iter()
             .fold(Storage::default(), |storage, (key, value)| storage.with_option(key, value));
-        // Planning recurses, so its threads get the stack that a main thread has.
-        let runtime =
-            Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build()?;
+        let runtime = Builder::new_multi_thread()
+            .thread_stack_size(hry::sql::STACK_BYTES)
+            .enable_all()
+            .build()?;
         Ok(Self(Box::leak(Box::new(Shared { storage, runtime, context: OnceLock::new() }))))
     }
 

@@ -4,12 +4,12 @@ use std::net::IpAddr;
 
 use hry::{Error, Result, Storage};
 use tokio::net::TcpListener;
-use tokio::runtime::Runtime;
 
+use super::sql::runtime;
 use super::terminal::say;
 
 pub fn scheduler(bind: &str, advertise: Option<&str>) -> Result<()> {
-    Runtime::new()?.block_on(async {
+    runtime()?.block_on(async {
         let listener = TcpListener::bind(bind)
             .await
             .map_err(|cause| Error::Invalid(format!("cannot listen on {bind}: {cause}")))?;
@@ -22,10 +22,5 @@ pub fn scheduler(bind: &str, advertise: Option<&str>) -> Result<()> {
 }
 
 pub fn executor(scheduler: &str, bind: IpAddr, advertise: Option<&str>) -> Result<()> {
-    Runtime::new()?.block_on(hry::cluster::run_executor(
-        scheduler,
-        bind,
-        advertise,
-        &Storage::default(),
-    ))
+    runtime()?.block_on(hry::cluster::run_executor(scheduler, bind, advertise, &Storage::default()))
 }

@@ -48,9 +48,8 @@ fn context(arguments: &Sql) -> Result<SessionContext> {
     Ok(hry::sql::session_with(environment.build_arc()?, &Storage::default()))
 }
 
-fn runtime() -> Result<Runtime> {
-    // Planning recurses, so its threads get the stack that a main thread has.
-    Ok(Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build()?)
+pub fn runtime() -> Result<Runtime> {
+    Ok(Builder::new_multi_thread().thread_stack_size(hry::sql::STACK_BYTES).enable_all().build()?)
 }
 
 pub fn run(arguments: Sql) -> Result<()> {

@@ -20,6 +20,8 @@ use super::write::{Guest, GuestWriteExec, Invitation};
 use crate::sql::functions::binding;
 use crate::sql::rules::wide_rows::limit_rows;
 use crate::sql::rules::{Passthrough, Purpose};
+use crate::sql::semantics::aggregate_named;
+use crate::sql::semantics::internal::Internal;
 use crate::{Error, Storage};
 
 /// Opens our nodes. No message of Ballista's starts with a zero, and other releases are refused.
@@ -156,6 +158,7 @@ impl PhysicalExtensionCodec for Codec {
 
     fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
         binding::scalar(name, decode_fields(bytes)?)
+            .or_else(|| Some(Internal::named(name)?.udf().into()))
             .ok_or_else(|| internal_datafusion_err!("this node has no function {name}"))
     }
 
@@ -165,7 +168,8 @@ impl PhysicalExtensionCodec for Codec {
 
     fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
         let function = Some(binding::aggregate(decode_fields(bytes)?))
-            .filter(|function| function.name() == name);
+            .filter(|function| function.name() == name)
+            .or_else(|| aggregate_named(name));
         function.ok_or_else(|| internal_datafusion_err!("this node has no aggregate {name}"))
     }
 }

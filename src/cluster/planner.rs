@@ -37,7 +37,7 @@ use super::{Plan, joins, write};
 use crate::Storage;
 use crate::error::Context;
 use crate::sql::functions::binding;
-use crate::sql::rules::{Passthrough, Purpose};
+use crate::sql::rules::{Passthrough, Purpose, finish_logical_plan};
 use crate::sql::write::TableSink;
 
 #[derive(Debug)]
@@ -63,7 +63,7 @@ impl QueryPlanner for ClusterPlanner {
         session: &dyn Session,
     ) -> Result<Plan> {
         let plan = DefaultPhysicalPlanner::default()
-            .create_physical_plan(&binding::bind(logical.clone())?, session)
+            .create_physical_plan(&binding::bind(finish_logical_plan(logical)?)?, session)
             .await?;
         let (session_id, config) = (session.session_id().to_owned(), session.config().clone());
         Client {
@@ -142,12 +142,9 @@ impl Client {
             (other, false) => other,
         };
         let schema = plan.schema();
-        Ok(Passthrough::plan(
-            Purpose::Cluster,
-            in_one_partition(&plan),
-            plan.schema(),
-            move |_, _, _| Ok(self.run(Arc::clone(&job), Arc::clone(&schema)).boxed()),
-        ))
+        Ok(Passthrough::plan(Purpose::Cluster, in_one_partition(&plan), move |_, _, _| {
+            Ok(self.run(Arc::clone(&job), Arc::clone(&schema)).boxed())
+        }))
     }
 
     fn write_directory(self, sink: TableSink, plan: &Plan) -> Result<Plan> {
@@ -157,7 +154,7 @@ impl Client {
             );
         }
         let (input, schema) = (in_partitions(plan.children()[0]).0, plan.schema());
-        Ok(Passthrough::plan(Purpose::Cluster, Arc::clone(plan), plan.schema(), move |_, _, _| {
+        Ok(Passthrough::plan(Purpose::Cluster, Arc::clone(plan), move |_, _, _| {
             let (client, schema) = (self.clone(), Arc::clone(&schema));
             let run = move |job: Plan| client.run(Arc::clone(&job), job.schema());
             let rows = write::host(sink.clone(), Arc::clone(&input), self.storage.clone(), run);

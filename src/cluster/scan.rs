@@ -28,8 +28,8 @@ use serde::{Deserialize, Serialize};
 use super::Plan;
 use super::planner::same_partitions;
 use crate::formats::OpenFiles;
-use crate::sql::scan::{Scan, ScanExec, View};
-use crate::sql::{HurrayOptions, blocking, catalog, dataset};
+use crate::sql::scan::{Scan, ScanExec, Span, View};
+use crate::sql::{blocking, catalog, dataset};
 use crate::store::portable::PortableObject;
 use crate::{Error, Storage};
 
@@ -42,8 +42,15 @@ const MAX_SHARE_PARTS: usize = 128;
 #[derive(Serialize, Deserialize)]
 struct Share {
     number: u64,
-    /// Each file, with its path below the dataset and the rows to read.
-    files: Vec<(PortableObject, String, Range<u64>)>,
+    files: Vec<SharedFile>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SharedFile {
+    object: PortableObject,
+    /// Its path below the dataset.
+    relative: String,
+    span: Span,
 }
 
 /// All of a scan but its files, schemas and expressions.
@@ -95,10 +102,9 @@ impl SharedScan {
     }
 
     fn open(&self, share: Share) -> crate::Result<Scan> {
-        let ScanSettings { name, names, limit, pushdown, .. } = &self.settings;
-        let find = |(object, relative, _): &(PortableObject, String, _)| {
-            Ok((relative.clone(), object.find(&self.storage)?))
-        };
+        let ScanSettings { name, names, limit, pushdown, verify_checksums, .. } = &self.settings;
+        let find =
+            |file: &SharedFile| Ok((file.relative.clone(), file.object.find(&self.storage)?));
         let objects = share.files.iter().map(find).collect::<crate::Result<_>>()?;
         // As with one file, shards are not put in order again: the client has done that.
         let files = OpenFiles::of_objects(&self.storage, objects, true)?;
@@ -112,7 +118,8 @@ impl SharedScan {
             schema: Arc::clone(&self.schema),
             limit: *limit,
             pushdown: *pushdown,
-            spans: Some(share.files.into_iter().map(|(.., rows)| rows).collect()),
+            verify_checksums: *verify_checksums,
+            spans: Some(share.files.into_iter().map(|file| file.span).collect()),
             ..Scan::new(dataset.into(), Some(&[]))?
         })
     }
@@ -134,17 +141,21 @@ pub(super) struct ShareScans(pub Storage);
 fn shares(scan: &Scan, target: usize) -> crate::Result<Vec<Share>> {
     let parts = scan.clone().parts()?;
     let count = target.min(parts.len()).max(parts.len().div_ceil(MAX_SHARE_PARTS)).max(1);
+    let first_addresses = scan.dataset.first_addresses();
     let file = |parts: &[(usize, Range<u64>)]| {
         let fragment = parts[0].0;
         let relative = match &scan.dataset.view {
             View::Rows { relative_paths, .. } => relative_paths[fragment].clone(),
-            View::Catalog => String::new(),
+            View::Catalog | View::Metadata => String::new(),
         };
-        Ok((
-            PortableObject::of(scan.dataset.fragments[fragment].object())?,
+        Ok(SharedFile {
+            object: PortableObject::of(scan.dataset.fragments[fragment].object())?,
             relative,
-            parts[0].1.start..parts[parts.len() - 1].1.end,
-        ))
+            span: Span {
+                rows: parts[0].1.start..parts[parts.len() - 1].1.end,
+                first_address: first_addresses[fragment],
+            },
+        })
     };
     let share = |number: usize| {
         let own = &parts[number * parts.len() / count..(number + 1) * parts.len() / count];
@@ -154,6 +165,12 @@ fn shares(scan: &Scan, target: usize) -> crate::Result<Vec<Share>> {
         })
     };
     (0..count).map(share).collect()
+}
+
+fn in_memory(scan: Scan) -> Result<Plan> {
+    let schema = Arc::clone(&scan.schema);
+    let batches = scan.start(Default::default())?.blocking().collect::<crate::Result<_>>()?;
+    Ok(MemorySourceConfig::try_new_exec(&[batches], schema, None)?)
 }
 
 impl PhysicalOptimizerRule for ShareScans {
@@ -170,6 +187,10 @@ impl PhysicalOptimizerRule for ShareScans {
             let Some(ScanExec { scan, .. }) = node.downcast_ref() else {
                 return Ok(Transformed::no(node));
             };
+            // The client has the footers already.
+            if matches!(scan.dataset.view, View::Metadata) {
+                return in_memory(scan.clone()).map(Transformed::yes);
+            }
             let schema = Arc::new(Schema::new(vec![Field::new("share", DataType::Utf8, false)]));
             let mut partitions = Vec::new();
             for share in shares(scan, config.execution.target_partitions)? {
@@ -188,7 +209,7 @@ impl PhysicalOptimizerRule for ShareScans {
                     },
                     limit: scan.limit,
                     pushdown: scan.pushdown,
-                    verify_checksums: HurrayOptions::of(config).verify_checksums,
+                    verify_checksums: scan.verify_checksums,
                     numbered: false,
                 },
                 dataset_schema: Arc::clone(&scan.dataset.schema),
@@ -290,12 +311,8 @@ impl ExecutionPlan for SharedScanExec {
             let (scan, schema, context) =
                 (Arc::clone(&scan), Arc::clone(&schema), Arc::clone(&context));
             async move {
-                let (number, verify) = (
-                    scan.settings.numbered.then_some(share.number),
-                    scan.settings.verify_checksums,
-                );
-                let opened =
-                    Scan { verify_checksums: verify, ..blocking(move || scan.open(share)).await? };
+                let number = scan.settings.numbered.then_some(share.number);
+                let opened = blocking(move || scan.open(share)).await?;
                 let label = move |batch: Result<RecordBatch>| {
                     let batch = batch?;
                     let Some(number) = number else { return Ok(batch) };

@@ -150,8 +150,7 @@ fn convert_table(
     ) {
         schema = with_sections(&schema, &Table::new(file, &[])?).into();
     }
-    let batches = Scan::new(dataset.into(), None)?
-        .start(ReadOptions { verify_checksums: true, ..ReadOptions::default() })?;
+    let batches = Scan::new(dataset.into(), None)?.start(ReadOptions::default())?;
     destination.write_table(&schema, batches.blocking(), &files.objects(), progress)
 }
 

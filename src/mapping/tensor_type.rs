@@ -113,6 +113,27 @@ pub(crate) fn leaf_type(data_type: &DataType) -> &DataType {
     list_child(data_type).map_or(data_type, |child| leaf_type(child.data_type()))
 }
 
+/// The type of the values of a dictionary or of runs, and otherwise the type itself.
+pub(crate) fn value_type_of(data_type: &DataType) -> &DataType {
+    match data_type {
+        DataType::Dictionary(_, values) => values,
+        DataType::RunEndEncoded(_, values) => values.data_type(),
+        plain => plain,
+    }
+}
+
+/// Whether `test` holds for the type or for one that it nests.
+pub(crate) fn contains_type(data_type: &DataType, test: &impl Fn(&DataType) -> bool) -> bool {
+    let data_type = value_type_of(data_type);
+    let in_child = |child: &FieldRef| contains_type(child.data_type(), test);
+    test(data_type)
+        || match data_type {
+            DataType::Struct(fields) => fields.iter().any(in_child),
+            DataType::Map(entries, _) => in_child(entries),
+            other => list_child(other).is_some_and(in_child),
+        }
+}
+
 /// `data_type` with each of its direct children replaced.
 pub(crate) fn map_children(
     data_type: &DataType,

@@ -88,7 +88,7 @@ impl Store {
     pub fn tensor(&self, tensor_id: &str) -> Result<StoredTensor> {
         let location = self.locate(tensor_id)?;
         let object = self.storage.file(&location)?.ok_or(Error::NotFound);
-        object.and_then(|object| StoredTensor::open(&object)).in_file(location)
+        object.and_then(|object| StoredTensor::open(&object, &self.storage)).in_file(location)
     }
 }
 

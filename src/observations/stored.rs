@@ -13,11 +13,12 @@ use hashbrown::hash_table::{Entry, HashTable};
 
 use super::NdTensorInput;
 use super::batch::COLUMNS;
-use crate::Result;
 use crate::error::{Context, ensure, invalid};
+use crate::formats::OpenFiles;
 use crate::mapping::values::cast;
-use crate::store::{Ends, Object, ReadOptions, Source};
-use crate::table::{Selection, Table, TableReader, TensorFile};
+use crate::store::{Object, ReadOptions};
+use crate::table::{Selection, Table, TableReader};
+use crate::{Result, Storage};
 
 const DATA: usize = 2;
 
@@ -65,11 +66,12 @@ fn index(ids: &LargeStringArray, hasher: &RandomState) -> Result<HashTable<usize
 }
 
 impl StoredTensor {
-    pub(super) fn open(object: &Arc<Object>) -> Result<Self> {
+    pub(super) fn open(object: &Arc<Object>, storage: &Storage) -> Result<Self> {
         let options = ReadOptions { map_files: true, ..ReadOptions::default() };
-        let source = Source::open(object, &options)?;
-        let file = Arc::new(TensorFile::open(&source, Ends::read(&source)?)?);
-        let table = Arc::new(Table::new(&file, &COLUMNS.map(String::from))?);
+        let files =
+            OpenFiles::of_objects(storage, vec![(String::new(), Arc::clone(object))], true)?;
+        let file = files.files[0].1.tensors()?;
+        let table = Arc::new(Table::new(file, &COLUMNS.map(String::from))?);
         Ok(Self {
             empty: NdTensorInput::empty(&table.schema)?,
             reader: TableReader::open(&table, &options)?,

@@ -4,8 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{
-    ArrayRef, BooleanArray, Float64Array, Int64Array, ListArray, RecordBatch, StringArray,
-    StructArray,
+    ArrayRef, BooleanArray, Float64Array, Int64Array, ListArray, StringArray, StructArray,
 };
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Field, Fields, Int64Type, Schema, SchemaRef};
@@ -17,7 +16,6 @@ use super::scan::{Dataset, Fragment, OpenFragment, Rows, View, Visit};
 use crate::Result;
 use crate::error::Context;
 use crate::formats::OpenFiles;
-use crate::mapping::sections;
 use crate::mapping::stored::{self, Named};
 use crate::mapping::tensor_type::item;
 use crate::store::{Object, ReadOptions};
@@ -86,19 +84,6 @@ pub(crate) fn dataset(name: &str, files: Vec<Arc<TensorFile>>, roots_only: bool)
 
 pub(crate) fn tensor_files(files: &OpenFiles) -> Result<Vec<Arc<TensorFile>>> {
     files.files.iter().map(|(_, file)| file.tensors().cloned()).collect()
-}
-
-/// The KV sections, one row for each entry.
-pub(crate) fn metadata(files: &[Arc<TensorFile>]) -> Result<RecordBatch> {
-    let entries =
-        || files.iter().flat_map(|file| file.kv.iter().map(move |(key, value)| (file, key, value)));
-    let text = |values: Vec<String>| Arc::new(StringArray::from(values)) as ArrayRef;
-    Ok(RecordBatch::try_from_iter([
-        ("file", text(entries().map(|(file, ..)| file.object.location.to_string()).collect())),
-        ("key", text(entries().map(|(_, key, _)| key.clone()).collect())),
-        ("type", text(entries().map(|(.., value)| sections::kv_type(value)).collect())),
-        ("value", text(entries().map(|(.., value)| sections::kv_text(value)).collect())),
-    ])?)
 }
 
 #[derive(Debug)]

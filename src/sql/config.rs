@@ -3,11 +3,13 @@
 use datafusion::common::extensions_options;
 use datafusion::config::{ConfigExtension, ConfigOptions};
 
+use crate::store::ReadOptions;
+
 extensions_options! {
     /// How Hurray files are read and written in a session.
     pub struct HurrayOptions {
         /// Check the checksums of the data that scans read.
-        pub verify_checksums: bool, default = false
+        pub verify_checksums: bool, default = true
         /// Map local files instead of reading them.
         pub map_files: bool, default = true
         /// Prune by zone maps, answer from manifests, and compute inside scans.
@@ -24,6 +26,11 @@ extensions_options! {
 impl HurrayOptions {
     pub(crate) fn of(config: &ConfigOptions) -> Self {
         config.extensions.get::<Self>().cloned().unwrap_or_default()
+    }
+
+    /// A scan's options, with those that the process that runs it decides.
+    pub(crate) fn reading(&self, planned: &ReadOptions) -> ReadOptions {
+        ReadOptions { map_files: self.map_files, ..planned.clone() }
     }
 }
 

@@ -12,9 +12,12 @@ pub(crate) mod catalog;
 mod config;
 pub(crate) mod dataset;
 pub(crate) mod functions;
+mod metadata;
 mod provider;
 pub(crate) mod rules;
+mod sample;
 pub(crate) mod scan;
+pub(crate) mod semantics;
 mod statement;
 mod table;
 pub(crate) mod write;
@@ -23,16 +26,22 @@ use std::sync::Arc;
 
 pub use config::HurrayOptions;
 use datafusion::catalog::{DynamicFileCatalog, TableProviderFactory};
-use datafusion::execution::memory_pool::MemoryLimit;
+use datafusion::datasource::dynamic_file::DynamicListTableFactory;
+use datafusion::execution::memory_pool::{FairSpillPool, MemoryLimit};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 pub use functions::{scalar_functions, tensor_avg};
-use provider::{Factory, TABLE_FUNCTIONS, ViewFunction};
-pub use statement::{may_hold_secret, parse, plan};
+use provider::{Factory, TABLE_FUNCTIONS, TextFactory, ViewFunction};
+pub use statement::{STACK_BYTES, may_hold_secret, parse, plan};
 pub use table::{Batches, Table};
 
 use crate::{Format, Storage};
+
+/// The time zone of a session in which none is set.
+const DEFAULT_ZONE: &str = "UTC";
+/// The rest is left to what no pool counts, such as batches on their way, and to other programs.
+const DEFAULT_MEMORY_PERCENT: u64 = 70;
 
 /// Adds Hurray tables, the tensor functions and `COPY` to a context of your own.
 ///
@@ -56,34 +65,59 @@ pub fn session() -> SessionContext {
     session_with(Arc::default(), &Storage::default())
 }
 
-/// [`session`], with a runtime that may limit memory, and the clients and settings of `storage`.
-pub fn session_with(runtime: Arc<RuntimeEnv>, storage: &Storage) -> SessionContext {
-    let (mut config, mut options) =
-        (SessionConfig::new().with_information_schema(true), HurrayOptions::default());
-    if let MemoryLimit::Finite(limit) = runtime.memory_pool.memory_limit() {
-        // Only merge joins spill. Each sort of each partition holds many batches while it merges,
-        // and mapped pages would count as this process's memory.
-        let share = limit / config.target_partitions();
-        (options.batch_bytes, options.map_files) = (options.batch_bytes.min(share / 256), false);
-        let settings = config.options_mut();
-        settings.optimizer.prefer_hash_join = false;
-        settings.execution.sort_spill_reservation_bytes =
-            settings.execution.sort_spill_reservation_bytes.min(share / 16);
-    }
+/// [`session`], with a runtime and the clients and settings of `storage`.
+///
+/// A runtime without a memory limit is given one: most of the machine's or container's memory.
+pub fn session_with(mut runtime: Arc<RuntimeEnv>, storage: &Storage) -> SessionContext {
+    let mut config = SessionConfig::new().with_information_schema(true);
+    let mut options = HurrayOptions::default();
+    let limit = if let MemoryLimit::Finite(limit) = runtime.memory_pool.memory_limit() {
+        // Only merge joins spill, and mapped pages would count as this process's memory.
+        config.options_mut().optimizer.prefer_hash_join = false;
+        options.map_files = false;
+        limit
+    } else {
+        let limit = (total_memory() / 100 * DEFAULT_MEMORY_PERCENT) as usize;
+        Arc::make_mut(&mut runtime).memory_pool = Arc::new(FairSpillPool::new(limit));
+        limit
+    };
+    // Each sort of each partition holds many batches while it merges.
+    let share = limit / config.target_partitions();
+    options.batch_bytes = options.batch_bytes.min(share / 256);
+    let reservation = &mut config.options_mut().execution.sort_spill_reservation_bytes;
+    *reservation = (*reservation).min(share / 16);
     configured_session(config.with_option_extension(options), runtime, storage)
 }
 
+/// The machine's memory, or the container's if that is less.
+fn total_memory() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
+    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
+}
+
 pub(crate) fn configured_session(
-    config: SessionConfig,
+    mut config: SessionConfig,
     runtime: Arc<RuntimeEnv>,
     storage: &Storage,
 ) -> SessionContext {
+    let options = config.options_mut();
     // A missing vector must not rank first by `inner_product(…) DESC`.
-    let config = config.set_str("datafusion.sql_parser.default_null_ordering", "nulls_last");
+    options.sql_parser.default_null_ordering = "nulls_last".to_owned();
+    options.sql_parser.enable_subquery_sort_elimination = false;
+    // Without a zone, `TIMESTAMPTZ` and `now()` would not be instants.
+    options.execution.time_zone.get_or_insert_with(|| DEFAULT_ZONE.to_owned());
     let context = SessionContext::new_with_config_rt(config, runtime);
+
+    let text = DynamicListTableFactory::new(Default::default());
+    text.session_store().with_state(context.state_weak_ref());
+    let catalogs = Arc::clone(context.state_ref().read().catalog_list());
+    context.register_catalog_list(Arc::new(DynamicFileCatalog::new(
+        catalogs,
+        Arc::new(TextFactory(text)),
+    )));
     install(&context, storage, &[Format::Hurray, Format::Parquet, Format::Arrow]);
-    // What we decline, such as CSV, is left to DataFusion.
-    context.enable_url_table()
+    context
 }
 
 /// What `CREATE EXTERNAL TABLE … STORED AS HURRAY` calls, for engines that take it on its own.
@@ -100,6 +134,7 @@ fn install(context: &SessionContext, storage: &Storage, formats: &[Format]) {
         .with_session_id(state.session_id().to_owned())
         .with_catalog_list(catalogs);
     rules::install(&mut builder, storage, formats);
+    builder.relation_planners().get_or_insert_default().push(factory.clone());
     *state = builder.build();
 
     let extensions = &mut state.config_mut().options_mut().extensions;
@@ -121,6 +156,7 @@ fn install(context: &SessionContext, storage: &Storage, formats: &[Format]) {
         state.register_file_format(Arc::new(name), true).ok();
     }
     scalar_functions().for_each(|function| drop(state.register_udf(function.into())));
+    state.register_udf(functions::timezone().into()).ok();
     state.register_udaf(tensor_avg().into()).ok();
 }
 

@@ -30,7 +30,7 @@ pub(crate) use object::Object;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
 pub(crate) use pending::{DirectoryWrite, WriteMode};
-pub(crate) use source::{Counters, ReadOptions, Source, SourceReader};
+pub(crate) use source::{Counters, ReadOptions, Source, SourceReader, Verification};
 pub(crate) use spool::{Spool, SpoolSpace};
 pub(crate) use staged::StagedFile;
 use url::Url;

@@ -30,8 +30,19 @@ pub(crate) struct ReadOptions {
     pub map_files: bool,
     /// Map afresh and copy on write, for a consumer that may change what it is given.
     pub map_privately: bool,
-    pub verify_checksums: bool,
+    pub checksums: Verification,
     pub counters: Arc<Counters>,
+}
+
+/// When the blocks that are read have their checksums checked.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Verification {
+    /// Unless this process has checked them in this version of the file.
+    #[default]
+    Once,
+    /// Whatever was checked before.
+    Again,
+    Never,
 }
 
 #[derive(Debug, Default)]

@@ -80,7 +80,7 @@ impl TableReader {
         rows: &Selection,
     ) -> Result<Option<(ArrayRef, ArrayRef)>> {
         let (field, storage) = (self.table.schema.field(column), &self.table.columns[column]);
-        let (Form::Dictionary { codes, offsets, bytes }, None) = (&storage.form, &rows.picked)
+        let (Form::Dictionary { codes, offsets, bytes, .. }, None) = (&storage.form, &rows.picked)
         else {
             return Ok(None);
         };
@@ -273,7 +273,7 @@ impl Level<'_> {
             (Form::Bytes { offsets, bytes }, _) => {
                 self.bytes(offsets, bytes, data_type, runs, nulls)?
             }
-            (Form::Dictionary { codes, offsets, bytes }, _) => {
+            (Form::Dictionary { codes, offsets, bytes, .. }, _) => {
                 let codes = self.values(codes, runs)?.into_array(nulls)?;
                 self.look_up(self.dictionary(offsets, bytes, data_type)?, &codes, data_type)?
             }

@@ -5,11 +5,12 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use hry_core::descriptor::TensorDescriptor;
-use hry_core::file::{Footer, Header, IndexEntry, KvSection, KvValue, Step};
+use hry_core::file::{Footer, Header, IndexEntry, KvSection, Step};
 use hry_core::layout::Composition;
 use hry_core::{Member, resolve_members, stream};
 
-use super::manifest::{self, BLOCK_BYTES, MANIFEST_KEY, Manifest, TableManifest};
+use super::checksums::VerifiedBlocks;
+use super::manifest::{self, MANIFEST_KEY, Manifest, TableManifest};
 use crate::Result;
 use crate::error::{Context, ensure, invalid};
 use crate::store::{Ends, Object, Source, SourceReader};
@@ -36,6 +37,7 @@ pub(crate) struct TensorFile {
     pub(super) manifest: Manifest,
     /// For each tensor, its first checksum.
     pub(super) first_checksums: Vec<usize>,
+    pub(super) verified: Arc<VerifiedBlocks>,
 }
 
 impl TensorFile {
@@ -53,6 +55,11 @@ impl TensorFile {
             ensure!(intact, "its KV section is damaged: the checksum does not match");
             file.place_from_manifest()?;
         } else {
+            // No other writer starts there, so this is no file that was saved again.
+            ensure!(
+                header.first_descriptor_offset != manifest::FIRST_DESCRIPTOR_OFFSET,
+                "its header or manifest is damaged"
+            );
             file.distrust_manifest();
         }
         // Only a tensor without data can be a head, and only heads make others' descriptors matter.
@@ -128,6 +135,7 @@ impl TensorFile {
             positions: OnceLock::new(),
             manifest: manifest.transpose()?.unwrap_or_default(),
             first_checksums: Vec::new(),
+            verified: Arc::default(),
         })
     }
 
@@ -147,10 +155,11 @@ impl TensorFile {
             checksums += place(entry, &self.placed[position], self.header, bytes)?
                 .buffers
                 .iter()
-                .map(block_count)
+                .map(|buffer| self.manifest.checksums.block_count(buffer))
                 .sum::<usize>();
         }
-        ensure!(checksums == self.manifest.checksums.len(), "its manifest is damaged");
+        ensure!(checksums == self.manifest.checksums.values.len(), "its manifest is damaged");
+        self.verified = VerifiedBlocks::new(&self.manifest.checksums).into();
         Ok(())
     }
 
@@ -245,21 +254,10 @@ impl TensorFile {
         self.manifest.table.as_ref()
     }
 
-    /// The KV section, with a manifest that carries the table's schema and nothing about values.
-    pub fn portable_kv(&self) -> Result<KvSection> {
-        let mut kv = self.kv.clone();
-        if let Some(mut table) = self.manifest.table.clone() {
-            Arc::make_mut(&mut table).distrust();
-            let manifest = Manifest { table: Some(table), ..Manifest::default() };
-            kv.push((MANIFEST_KEY.to_owned(), KvValue::Bytes(manifest.encode()?)));
-        }
-        Ok(kv)
-    }
-
     /// About how much memory this takes.
     pub fn memory(&self) -> usize {
         let columns = self.manifest.table.as_ref().map_or(0, |table| table.layout.columns.len());
-        600 * self.len() + 4096 * columns + 4 * self.manifest.checksums.len()
+        600 * self.len() + 4096 * columns + 4 * self.manifest.checksums.values.len()
     }
 }
 
@@ -272,10 +270,6 @@ fn place<'a>(
     let descriptor = entry.decode_descriptor(bytes)?;
     let buffers = entry.buffer_ranges(&descriptor, header.alignment)?;
     Ok(slot.get_or_init(|| Placed { descriptor, buffers }))
-}
-
-pub(super) fn block_count(buffer: &Range<u64>) -> usize {
-    (buffer.end - buffer.start).div_ceil(BLOCK_BYTES) as usize
 }
 
 impl Placed {

@@ -3,13 +3,12 @@
 use std::io::{self, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
-use hry_core::crc32c_append;
+use hry_core::BlockChecksums;
 use hry_core::descriptor::TensorDescriptor;
 use hry_core::file::{FileWriter, Header, KvSection, KvValue};
 
-use super::manifest::{
-    self, BLOCK_BYTES, FIRST_DESCRIPTOR_OFFSET, MANIFEST_KEY, Manifest, TableManifest,
-};
+use super::checksums::{Checksums, block_bytes_for};
+use super::manifest::{self, FIRST_DESCRIPTOR_OFFSET, MANIFEST_KEY, Manifest, TableManifest};
 use crate::Result;
 use crate::store::{StagedFile, StagedWriter};
 
@@ -19,27 +18,27 @@ pub(super) const FIRST_DATA_OFFSET: u64 = 4096;
 /// Passes on the bytes of one buffer and keeps the checksum of each block.
 pub(super) struct Checksummed<W> {
     out: W,
-    pub length: u64,
-    checksums: Vec<u32>,
+    blocks: BlockChecksums,
 }
 
 impl<W: Write> Checksummed<W> {
-    pub fn new(out: W) -> Self {
-        Self { out, length: 0, checksums: Vec::new() }
+    /// `data_bytes` is how much the file is already known to hold.
+    pub fn new(out: W, data_bytes: u64) -> Self {
+        Self { out, blocks: BlockChecksums::new(block_bytes_for(data_bytes)) }
+    }
+
+    pub fn length(&self) -> u64 {
+        self.blocks.length()
     }
 }
 
 impl<W: Write> Write for Checksummed<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if bytes.is_empty() {
-            return Ok(0);
-        }
-        let filled = self.length % BLOCK_BYTES;
-        let bytes = &bytes[..bytes.len().min((BLOCK_BYTES - filled) as usize)];
-        let so_far = if filled > 0 { self.checksums.pop() } else { None };
-        self.checksums.push(crc32c_append(so_far.unwrap_or(0), bytes));
-        self.length += bytes.len() as u64;
-        self.out.write_all(bytes).map(|()| bytes.len())
+        self.blocks.coarsen(block_bytes_for(self.length() + bytes.len() as u64));
+        // A piece is still in the cache when it is copied.
+        let piece = &bytes[..bytes.len().min(1 << 20)];
+        self.blocks.append(piece);
+        self.out.write_all(piece).map(|()| piece.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -59,7 +58,9 @@ pub(crate) struct HurrayWriter {
     writer: FileWriter<StagedWriter>,
     header: Header,
     container: Container,
-    checksums: Vec<u32>,
+    /// The checksums of each buffer so far.
+    buffers: Vec<BlockChecksums>,
+    data_bytes: u64,
 }
 
 impl HurrayWriter {
@@ -75,7 +76,8 @@ impl HurrayWriter {
             writer: FileWriter::new(file.writer(0)?, header)?,
             header,
             container,
-            checksums: Vec::new(),
+            buffers: Vec::new(),
+            data_bytes: 0,
         })
     }
 
@@ -86,11 +88,13 @@ impl HurrayWriter {
         descriptor: &TensorDescriptor,
         mut fill: impl FnMut(usize, &mut dyn Write) -> Result<()>,
     ) -> Result<()> {
+        self.data_bytes += descriptor.byte_size();
         self.writer.write_with(name, descriptor.clone(), |buffer, out| {
-            let mut out = Checksummed::new(out);
+            let mut out = Checksummed::new(out, self.data_bytes);
             fill(buffer, &mut out)?;
-            self.checksums.append(&mut out.checksums);
-            Ok(out.length)
+            let length = out.length();
+            self.buffers.push(out.blocks);
+            Ok(length)
         })
     }
 
@@ -102,15 +106,17 @@ impl HurrayWriter {
         mut data: Checksummed<StagedWriter>,
     ) -> Result<()> {
         data.flush()?;
-        self.checksums = data.checksums;
+        let length = data.length();
+        self.data_bytes += length;
+        self.buffers.push(data.blocks);
         self.writer.write_with(name, descriptor.clone(), |_, out| {
             assert_eq!(
                 out.stream_position()?,
                 FIRST_DATA_OFFSET,
                 "the descriptor ends before its data"
             );
-            out.seek(SeekFrom::Start(FIRST_DATA_OFFSET + data.length))?;
-            Ok(data.length)
+            out.seek(SeekFrom::Start(FIRST_DATA_OFFSET + length))?;
+            Ok(length)
         })
     }
 
@@ -122,11 +128,18 @@ impl HurrayWriter {
             .descriptors()
             .map(TensorDescriptor::encode)
             .collect::<Result<Vec<_>, _>>()?;
+        let mut checksums =
+            Checksums { block_bytes: block_bytes_for(self.data_bytes), values: Vec::new() };
+        for mut buffer in self.buffers {
+            buffer.coarsen(checksums.block_bytes);
+            checksums.values.extend(buffer.checksums());
+        }
         let manifest = Manifest {
+            version: manifest::VERSION,
             binding: manifest::binding(&self.header, self.writer.index_crc()?),
             kv_checksum: manifest::kv_checksum(&kv),
             descriptors: descriptors.concat(),
-            checksums: self.checksums,
+            checksums,
             table,
         };
         kv.push((MANIFEST_KEY.to_owned(), KvValue::Bytes(manifest.encode()?)));

@@ -39,7 +39,7 @@ impl Sink {
     pub fn len(&self) -> u64 {
         match self {
             Self::Spooled(spool) => spool.len(),
-            Self::InPlace(out) => out.length,
+            Self::InPlace(out) => out.length(),
         }
     }
 
@@ -49,7 +49,7 @@ impl Sink {
             && spool.len() + bytes.len() as u64 >= IN_PLACE_BYTES
             && let Some(place) = shared.and_then(|shared| shared.first_place.lock().take())
         {
-            let mut out = Checksummed::new(place);
+            let mut out = Checksummed::new(place, 0);
             spool.copy_to(&mut out)?;
             *self = Self::InPlace(out.into());
         }

@@ -12,6 +12,7 @@ use hry_core::crc32c;
 use hry_core::file::{HEADER_LENGTH, Header, KvValue};
 use serde::{Deserialize, Serialize};
 
+use super::checksums::Checksums;
 use super::storage::ColumnStorage;
 use crate::Result;
 use crate::error::{ensure, invalid};
@@ -19,11 +20,11 @@ use crate::mapping::sections;
 use crate::pipeline::without_panic;
 
 pub(crate) const MANIFEST_KEY: &str = "hry.manifest";
-const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 /// Other writers start at 64, so a file that they saved again has a different header.
 pub(super) const FIRST_DESCRIPTOR_OFFSET: u64 = 1288;
-/// Each buffer has a checksum for every block of this size.
-pub(super) const BLOCK_BYTES: u64 = 1 << 20;
+/// Version 1 does not record the size of its blocks.
+const VERSION_1_BLOCK_BYTES: u64 = 1 << 20;
 
 /// How the columns of a table are stored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -63,6 +64,10 @@ impl TableManifest {
     pub(super) fn distrust(&mut self) {
         (self.encoded_zones, self.zones) = Default::default();
         self.layout.sorted.clear();
+    }
+
+    pub(super) fn has_zones(&self) -> bool {
+        !self.encoded_zones.is_empty()
     }
 
     pub(super) fn zones(&self) -> Option<&RecordBatch> {
@@ -113,12 +118,13 @@ pub(super) fn kv_checksum(entries: &[(String, KvValue)]) -> Vec<u8> {
 
 #[derive(Debug, Default)]
 pub(super) struct Manifest {
+    /// The version that it was read in. It is always written in the latest.
+    pub version: u32,
     pub binding: Vec<u8>,
     pub kv_checksum: Vec<u8>,
     /// Each descriptor, in write order.
     pub descriptors: Vec<u8>,
-    /// The checksums of each buffer, in write order.
-    pub checksums: Vec<u32>,
+    pub checksums: Checksums,
     pub table: Option<Arc<TableManifest>>,
 }
 
@@ -132,13 +138,13 @@ impl Manifest {
             ),
             None => (Vec::new(), Vec::new(), &[][..]),
         };
-        let checksums = bytemuck::cast_slice(&self.checksums);
+        let checksums = [&[self.checksums.block_bytes as u32], &self.checksums.values[..]].concat();
         let mut body = Vec::new();
         for section in [
             &self.binding[..],
             &self.kv_checksum,
             &self.descriptors,
-            checksums,
+            bytemuck::cast_slice(&checksums),
             &schema,
             &layout,
             zones,
@@ -155,8 +161,8 @@ impl Manifest {
         let (&prefix, mut body) = bytes.split_first_chunk::<8>().ok_or_else(damaged)?;
         let [version, checksum] = bytemuck::cast::<_, [u32; 2]>(prefix);
         ensure!(
-            version == VERSION,
-            "its manifest has version {version}; this release reads version {VERSION}, so upgrade hry"
+            (1..=VERSION).contains(&version),
+            "its manifest has version {version}; this release reads up to {VERSION}, so upgrade hry"
         );
         ensure!(crc32c(body) == checksum, "its manifest is damaged: the checksum does not match");
         let mut section = || {
@@ -166,7 +172,16 @@ impl Manifest {
         };
         let (binding, kv_checksum, descriptors) =
             (section()?.to_vec(), section()?.to_vec(), section()?.to_vec());
-        let checksums = bytemuck::pod_collect_to_vec(section()?);
+        let mut values: Vec<u32> = bytemuck::pod_collect_to_vec(section()?);
+        let block_bytes = match version {
+            1 => VERSION_1_BLOCK_BYTES,
+            _ if values.is_empty() => return Err(damaged()),
+            _ => values.remove(0).into(),
+        };
+        if !binding.is_empty() && !block_bytes.is_power_of_two() {
+            return Err(damaged());
+        }
+        let checksums = Checksums { block_bytes, values };
         let (schema, layout, zones) = (section()?, section()?, section()?);
         let mut table = None;
         if !schema.is_empty() {
@@ -182,6 +197,6 @@ impl Manifest {
                 zones: OnceLock::new(),
             }));
         }
-        Ok(Self { binding, kv_checksum, descriptors, checksums, table })
+        Ok(Self { version, binding, kv_checksum, descriptors, checksums, table })
     }
 }

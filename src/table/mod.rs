@@ -1,5 +1,6 @@
 //! A Hurray file as tensors and as a table: the manifest, the one reader and the one writer.
 
+mod checksums;
 mod column_reader;
 mod column_writer;
 mod encode;

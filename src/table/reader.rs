@@ -1,6 +1,6 @@
 //! Reading the bytes and values of a file's tensors, fetching only what is asked for.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,18 +11,18 @@ use hry_core::descriptor::TensorDescriptor;
 use hry_core::kernels::{Detail, Summary};
 use hry_core::layout::LayoutDescriptor;
 use hry_core::values::{
-    Decoder, ValueBuffer, ValueType, has_bytewise_size, row_window, value_form,
+    Decoder, RowWindow, ValueBuffer, ValueType, has_bytewise_size, row_window, value_form,
 };
-use hry_core::{ElementType, Tensor, crc32c};
+use hry_core::{ElementType, Tensor};
 use parking_lot::Mutex;
 
-use super::file::{Placed, TensorFile, block_count};
-use super::manifest::BLOCK_BYTES;
+use super::checksums::{Blocks, VerifiedBlocks};
+use super::file::{Placed, TensorFile};
 use super::{BATCH_BYTES, MAX_BATCH_BYTES};
 use crate::Result;
-use crate::error::{Context, ensure, invalid};
+use crate::error::{Context, changed, ensure, invalid};
 use crate::mapping::values::Numbers;
-use crate::store::{ReadOptions, Source};
+use crate::store::{ReadOptions, Source, Verification};
 
 /// Bytes of one buffer of a tensor.
 type Request = (usize, Range<u64>);
@@ -34,16 +34,22 @@ type DecoderSlot = Mutex<Option<Arc<Decoder<'static>>>>;
 pub(crate) struct TensorReader {
     pub file: Arc<TensorFile>,
     pub source: Source,
-    /// The checksums that were found right, if they are being checked.
-    verified: Option<Mutex<HashSet<usize>>>,
+    /// The blocks that need no further check, if checksums are being checked.
+    verified: Option<Arc<VerifiedBlocks>>,
     decoders: Mutex<HashMap<usize, Arc<DecoderSlot>>>,
 }
 
 impl TensorReader {
     pub fn open(file: &Arc<TensorFile>, options: &ReadOptions) -> Result<Self> {
+        let verified = match options.checksums {
+            _ if !file.has_own_manifest() => None,
+            Verification::Once => Some(Arc::clone(&file.verified)),
+            Verification::Again => Some(VerifiedBlocks::new(&file.manifest.checksums).into()),
+            Verification::Never => None,
+        };
         Ok(Self {
             source: Source::open(&file.object, options)?,
-            verified: (options.verify_checksums && file.has_own_manifest()).then(Mutex::default),
+            verified,
             decoders: Mutex::default(),
             file: Arc::clone(file),
         })
@@ -64,47 +70,71 @@ impl TensorReader {
         work().in_tensor(self.file.name(tensor))
     }
 
-    fn bytes(&self, tensor: usize, requests: &[Request]) -> Result<Vec<Buffer>> {
+    /// Where a request lies in the file, and its blocks if any of them is still to be checked.
+    fn locate(&self, tensor: usize, request: &Request) -> Result<(Range<u64>, Option<Blocks>)> {
+        let (index, range) = request;
         let buffers = &self.placed(tensor)?.buffers;
-        let locate = |(buffer, range): &Request| {
-            let Range { start, end } = buffers[*buffer];
-            ensure!(
-                range.end <= end - start,
-                "its buffer of {} bytes is too short for its shape",
-                end - start
-            );
-            Ok(start + range.start..start + range.end)
-        };
-        let mut ranges = requests.iter().map(locate).collect::<Result<Vec<_>>>()?;
-        let Some(verified) = &self.verified else { return self.source.read(&ranges) };
+        let buffer = &buffers[*index];
+        let size = buffer.end - buffer.start;
+        ensure!(range.end <= size, "its buffer of {size} bytes is too short for its shape");
+        let range = buffer.start + range.start..buffer.start + range.end;
+        let Some(verified) = &self.verified else { return Ok((range, None)) };
 
-        // Blocks that are read for the first time are read whole, in the same requests.
-        let (mut blocks, known) = (Vec::new(), verified.lock());
-        for (buffer, range) in requests.iter().filter(|(_, range)| !range.is_empty()) {
-            let first = self.file.first_checksums[tensor]
-                + buffers[..*buffer].iter().map(block_count).sum::<usize>();
-            for block in range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES) {
-                let (checksum, start) =
-                    (first + block as usize, buffers[*buffer].start + block * BLOCK_BYTES);
-                if !known.contains(&checksum) && blocks.last() != Some(&checksum) {
-                    blocks.push(checksum);
-                    ranges.push(start..buffers[*buffer].end.min(start + BLOCK_BYTES));
-                }
+        let checksums = &self.file.manifest.checksums;
+        let before: usize =
+            buffers[..*index].iter().map(|other| checksums.block_count(other)).sum();
+        let blocks = checksums.blocks(buffer, self.file.first_checksums[tensor] + before, &range);
+        Ok((range, Some(blocks).filter(|blocks| !verified.contains_all(blocks))))
+    }
+
+    fn verify(&self, blocks: &Blocks, data: &[u8]) -> Result<()> {
+        match &self.verified {
+            Some(verified) => self.file.manifest.checksums.verify(blocks, data, verified),
+            None => Ok(()),
+        }
+    }
+
+    /// Blocks that are read for the first time are read whole, and checked.
+    fn bytes(&self, tensor: usize, requests: &[Request]) -> Result<Vec<Buffer>> {
+        let located: Vec<_> =
+            requests.iter().map(|request| self.locate(tensor, request)).collect::<Result<_>>()?;
+        let ranges: Vec<_> = located
+            .iter()
+            .map(|(range, blocks)| blocks.as_ref().map_or(range, |blocks| &blocks.bytes).clone())
+            .collect();
+        let mut pieces = self.source.read(&ranges)?;
+        for (piece, (range, blocks)) in pieces.iter_mut().zip(located) {
+            let Some(blocks) = blocks else { continue };
+            self.verify(&blocks, piece)?;
+            let skipped = (range.start - blocks.bytes.start) as usize;
+            *piece = piece.slice_with_length(skipped, (range.end - range.start) as usize);
+        }
+        Ok(pieces)
+    }
+
+    /// Checks bytes that will be taken straight from the mapping.
+    fn verify_mapped(&self, tensor: usize, request: &Request) -> Result<()> {
+        let (_, Some(blocks)) = self.locate(tensor, request)? else { return Ok(()) };
+        let data = self.source.mapped(blocks.bytes.clone()).ok_or_else(changed)?;
+        self.verify(&blocks, &data)
+    }
+
+    /// Checks what decoding `runs` of a mapped tensor takes. `window` spans all of them.
+    fn verify_runs(&self, tensor: usize, runs: &[Range<u64>], window: RowWindow) -> Result<()> {
+        let descriptor = self.descriptor(tensor)?;
+        let mut requests = window.ranges.into_iter().enumerate();
+        if *descriptor.layout() == LayoutDescriptor::RowMajor {
+            // The values between the runs are not used, and may be most of the window.
+            requests.next();
+            let stored = descriptor.element_type();
+            let bits = u64::from(stored.bits()) / if stored.is_complex() { 2 } else { 1 };
+            let origin = descriptor.byte_offset();
+            for run in runs {
+                let bytes = origin + run.start * bits / 8..origin + (run.end * bits).div_ceil(8);
+                self.verify_mapped(tensor, &(0, bytes))?;
             }
         }
-        drop(known);
-        let mut read = self.source.read(&ranges)?;
-        for ((&block, bytes), range) in
-            blocks.iter().zip(read.drain(requests.len()..)).zip(&ranges[requests.len()..])
-        {
-            let intact = crc32c(&bytes) == self.file.manifest.checksums[block];
-            ensure!(
-                intact,
-                "its data is damaged: the checksum of bytes {range:?} of the file does not match"
-            );
-        }
-        verified.lock().extend(blocks);
-        Ok(read)
+        requests.try_for_each(|request| self.verify_mapped(tensor, &request))
     }
 
     /// A tensor as it is stored, with its members.
@@ -144,21 +174,24 @@ impl TensorReader {
         Ok(())
     }
 
-    /// A decoder of the whole tensor, which is kept until [`Self::release`].
-    pub fn decoder(&self, tensor: usize) -> Result<Arc<Decoder<'static>>> {
+    /// A decoder of the whole tensor, which is kept until [`Self::release`]. In a mapped file, the
+    /// caller checks the checksums of a tensor that can be read by rows.
+    pub(super) fn decoder(&self, tensor: usize) -> Result<Arc<Decoder<'static>>> {
         let slot = Arc::clone(self.decoders.lock().entry(tensor).or_default());
         let mut slot = slot.lock();
         if let Some(decoder) = &*slot {
             return Ok(Arc::clone(decoder));
         }
+        let has_windows = row_window(self.descriptor(tensor)?, 0..1).is_some();
         let read = |node: usize, requests: &[Request]| {
             // Mapped bytes count as read only when they are decoded.
             let mapped =
                 self.placed(node)?.buffers.iter().map(|range| self.source.mapped(range.clone()));
-            match mapped.collect::<Option<Vec<_>>>().filter(|_| self.verified.is_none()) {
-                Some(buffers) => Ok(buffers),
-                None => self.bytes(node, requests),
+            let Some(buffers) = mapped.collect() else { return self.bytes(node, requests) };
+            if !has_windows {
+                requests.iter().try_for_each(|request| self.verify_mapped(node, request))?;
             }
+            Ok(buffers)
         };
         let decoder = self.named(tensor, || Ok(Decoder::new(self.assemble(tensor, read)?)?))?;
         Ok(Arc::clone(slot.insert(Arc::new(decoder))))
@@ -180,7 +213,14 @@ impl TensorReader {
         let row: u64 = shape.iter().skip(1).product::<u64>().max(1);
         let window =
             |run: &Range<u64>| row_window(descriptor, run.start / row..run.end.div_ceil(row));
-        let whole = self.source.is_mapped() && self.verified.is_none();
+        let whole = self.source.is_mapped();
+        if whole && self.verified.is_some() {
+            let start = runs.iter().map(|run| run.start).min().unwrap_or(0);
+            let end = runs.iter().map(|run| run.end).max().unwrap_or(0);
+            if let Some(window) = window(&(start..end)) {
+                self.named(tensor, || self.verify_runs(tensor, runs, window))?;
+            }
+        }
         if !whole
             && runs.len() == 1
             && let Some((first, window)) =
@@ -314,8 +354,7 @@ impl TensorReader {
     fn join_plain(&self, tensor: usize, width: usize, runs: &[Range<u64>]) -> Result<Vec<u8>> {
         let placed = self.placed(tensor)?;
         let requests = byte_requests(&placed.descriptor, width, runs);
-        let whole =
-            self.source.mapped(placed.buffers[0].clone()).filter(|_| self.verified.is_none());
+        let whole = self.source.mapped(placed.buffers[0].clone());
         let pieces = whole.as_ref().and_then(|whole| {
             requests
                 .iter()
@@ -323,6 +362,9 @@ impl TensorReader {
                 .collect::<Option<Vec<_>>>()
         });
         if let Some(pieces) = pieces {
+            for request in &requests {
+                self.named(tensor, || self.verify_mapped(tensor, request))?;
+            }
             self.source.count_mapped(total(runs) * width as u64);
             return Ok(pieces.concat());
         }

@@ -42,6 +42,9 @@ pub(super) enum Form {
         codes: String,
         offsets: String,
         bytes: String,
+        /// The mean length of a value, in the stretch of slots where that is greatest.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        value_bytes: Option<u64>,
     },
     /// A list of any kind whose rows have one length.
     FixedList {
@@ -110,7 +113,7 @@ impl ColumnStorage {
             Form::Null => (vec![], &[]),
             Form::Values { tensor, .. } => (vec![tensor], &[]),
             Form::Bytes { offsets, bytes } => (vec![offsets, bytes], &[]),
-            Form::Dictionary { codes, offsets, bytes } => (vec![codes, offsets, bytes], &[]),
+            Form::Dictionary { codes, offsets, bytes, .. } => (vec![codes, offsets, bytes], &[]),
             Form::FixedList { item, .. } => (vec![], std::slice::from_ref(item)),
             Form::List { offsets, item } => (vec![offsets], std::slice::from_ref(item)),
             Form::Struct { fields } => (vec![], fields),
@@ -132,6 +135,26 @@ impl ColumnStorage {
                 item.dense().and_then(|(tensor, inner)| Some((tensor, inner.checked_mul(*length)?)))
             }
             _ => None,
+        }
+    }
+
+    /// About how many bytes the dictionary codes of this level and those below stand for.
+    pub fn spelled_bytes(&self, file: &TensorFile) -> u64 {
+        let elements = |name: &str| {
+            let placed = file.position(name).ok().and_then(|tensor| file.known(tensor));
+            placed.and_then(|placed| placed.descriptor.shape().elements().ok()).unwrap_or(0)
+        };
+        match &self.form {
+            Form::Dictionary { codes, offsets, bytes, value_bytes } => {
+                let mean_entry = elements(bytes) / elements(offsets).saturating_sub(1).max(1);
+                let length = value_bytes.unwrap_or(mean_entry).min(elements(bytes));
+                length.saturating_mul(elements(codes))
+            }
+            Form::FixedList { item, .. } | Form::List { item, .. } => item.spelled_bytes(file),
+            Form::Struct { fields } => {
+                fields.iter().map(|field| field.spelled_bytes(file)).fold(0, u64::saturating_add)
+            }
+            Form::Null | Form::Values { .. } | Form::Bytes { .. } => 0,
         }
     }
 
@@ -178,7 +201,7 @@ impl ColumnStorage {
             Form::Bytes { offsets, bytes } => {
                 count(bytes, &[ValueType::U8]).and(bounds(offsets))?
             }
-            Form::Dictionary { codes, offsets, bytes } => {
+            Form::Dictionary { codes, offsets, bytes, .. } => {
                 count(bytes, &[ValueType::U8]).and(bounds(offsets))?;
                 Some(count(codes, &[ValueType::U8, ValueType::U16, ValueType::U32])?)
             }

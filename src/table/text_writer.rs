@@ -67,6 +67,32 @@ impl Drop for Dictionary {
     }
 }
 
+/// The lengths of a column's values, by which readers size their batches. Long values often come
+/// together, so the mean of the whole column would be too low.
+#[derive(Default)]
+struct Lengths {
+    count: u64,
+    current_stretch: u64,
+    greatest_stretch: u64,
+}
+
+impl Lengths {
+    const STRETCH: u64 = 8192;
+
+    fn push(&mut self, length: usize) {
+        if self.count.is_multiple_of(Self::STRETCH) {
+            self.current_stretch = 0;
+        }
+        self.count += 1;
+        self.current_stretch += length as u64;
+        self.greatest_stretch = self.greatest_stretch.max(self.current_stretch);
+    }
+
+    fn greatest_mean(&self) -> u64 {
+        self.greatest_stretch / self.count.clamp(1, Self::STRETCH)
+    }
+}
+
 pub(super) struct TextWriter {
     /// Whether the column's Arrow type is a dictionary.
     typed: bool,
@@ -164,6 +190,7 @@ impl TextWriter {
             self.expand()?;
         }
         let mut codes = None;
+        let mut lengths = Lengths::default();
         if let Some(dictionary) = self.dictionary.take() {
             // Entries that no row refers to are dropped, so nothing filtered out is in the file.
             let kept = dictionary.entries.iter().zip(&dictionary.used).filter(|(_, used)| **used);
@@ -180,6 +207,11 @@ impl TextWriter {
                 (code_type.unwrap_or(ElementType::Uint32), Sink::new(shared));
             for piece in dictionary.codes.pieces() {
                 let piece = piece?;
+                for &code in piece.typed_data::<u32>() {
+                    lengths.push(
+                        dictionary.entries.get_index(code as usize).map_or(0, |entry| entry.len()),
+                    );
+                }
                 let ranked = piece
                     .typed_data::<u32>()
                     .iter()
@@ -208,7 +240,12 @@ impl TextWriter {
             self.bytes,
         )?;
         Ok(match codes {
-            Some(codes) => Form::Dictionary { codes, offsets, bytes },
+            Some(codes) => Form::Dictionary {
+                codes,
+                offsets,
+                bytes,
+                value_bytes: Some(lengths.greatest_mean()),
+            },
             None => Form::Bytes { offsets, bytes },
         })
     }

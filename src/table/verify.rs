@@ -7,12 +7,11 @@ use hry_core::descriptor::{Statistic, TensorDescriptor};
 use hry_core::kernels::Summary;
 use hry_core::values::{has_bytewise_size, value_form};
 
-use super::manifest::FIRST_DESCRIPTOR_OFFSET;
 use super::reader::is_plain;
 use super::{BATCH_BYTES, Selection, Table, TableReader, TensorFile, TensorReader};
 use crate::error::{Context, ensure};
 use crate::pipeline::{cores, map_in_order};
-use crate::store::ReadOptions;
+use crate::store::{ReadOptions, Verification};
 use crate::{Error, Progress, Result};
 
 /// Declared means and deviations may have been summed in `float32`.
@@ -20,21 +19,14 @@ const TOLERANCE: f64 = 1e-4;
 
 /// Checks structure, checksums, invariants and declared statistics, and returns any warnings.
 pub(crate) fn verify(file: &Arc<TensorFile>, progress: &Progress) -> Result<Vec<String>> {
-    let options = ReadOptions { verify_checksums: true, ..ReadOptions::default() };
+    let options = ReadOptions { checksums: Verification::Again, ..ReadOptions::default() };
     let reader = Arc::new(TensorReader::open(file, &options)?);
     let mut warnings = Vec::new();
     if file.has_own_manifest() {
         check_copies(&reader)?;
-    } else {
-        ensure!(
-            file.header.first_descriptor_offset != FIRST_DESCRIPTOR_OFFSET,
-            "its header or manifest is damaged"
-        );
-        if file.table_manifest().is_some() {
-            warnings.push(
-                "another program saved it again, so it has no checksums or zone maps".to_owned(),
-            );
-        }
+    } else if file.table_manifest().is_some() {
+        warnings
+            .push("another program saved it again, so it has no checksums or zone maps".to_owned());
     }
     let table = file.table_manifest().map(|_| Table::new(file, &[]).map(Arc::new)).transpose()?;
     let nullable =

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use hry_core::descriptor::TensorDescriptor;
+use hry_core::file::{KvSection, KvValue};
 use hry_core::limits::check_expansion;
 
 use super::TensorFile;
-use super::manifest::TableManifest;
+use super::manifest::{MANIFEST_KEY, Manifest, TableManifest};
 use super::storage::{ColumnStorage, Form, agreed};
 use super::zones::ZoneStats;
 use crate::Result;
@@ -95,7 +96,8 @@ impl Table {
             Arc::new(manifest.schema.project(&picked)?)
         };
         let mut rows = manifest.layout.rows;
-        if !file.has_own_manifest() {
+        // A copy in version 1 may carry the layout of the file that its source was edited from.
+        if !file.has_own_manifest() || (file.manifest.version == 1 && !manifest.has_zones()) {
             describe(file, &(0..file.len()).collect::<Vec<_>>())?;
             let check = |(column, field): (&ColumnStorage, &Arc<Field>)| {
                 column.check(field.data_type(), file)
@@ -192,7 +194,9 @@ impl Table {
         let dense = self.columns[column]
             .dense()
             .map_or(0, |(_, length)| (length as usize).saturating_mul(row_bytes(leaf)));
-        self.stored_row_bytes(column).max(row_bytes(data_type)).max(dense)
+        let spelled = self.columns[column].spelled_bytes(&self.file).div_ceil(self.rows.max(1));
+        let stored = self.stored_row_bytes(column).saturating_add(spelled as usize);
+        stored.max(row_bytes(data_type)).max(dense)
     }
 
     fn zone_maps(&self) -> Option<(&arrow::array::RecordBatch, u64, &[usize])> {
@@ -221,6 +225,31 @@ impl Table {
         self.manifest
             .as_ref()
             .is_some_and(|(manifest, picked)| manifest.layout.sorted.contains(&picked[column]))
+    }
+}
+
+impl TensorFile {
+    /// The table's manifest as a copy of these tensors may carry it. What the copy says will be
+    /// trusted, so it gets the true number of rows, or nothing if the schema no longer fits.
+    pub fn manifest_for_copy(self: &Arc<Self>) -> Result<Option<Arc<TableManifest>>> {
+        let Some(manifest) = self.table_manifest() else { return Ok(None) };
+        describe(self, &(0..self.len()).collect::<Vec<_>>())?;
+        let all = (0..manifest.schema.fields().len()).collect();
+        let Ok(table) = Table::of_columns(self, manifest, all, true) else { return Ok(None) };
+        let mut manifest = TableManifest::clone(manifest);
+        manifest.layout.rows = table.rows;
+        Ok(Some(manifest.into()))
+    }
+
+    /// The KV section, with a manifest that carries the table's schema and nothing about values.
+    pub fn portable_kv(self: &Arc<Self>) -> Result<KvSection> {
+        let mut kv = self.kv.clone();
+        if let Some(mut table) = self.manifest_for_copy()? {
+            Arc::make_mut(&mut table).distrust();
+            let manifest = Manifest { table: Some(table), ..Manifest::default() };
+            kv.push((MANIFEST_KEY.to_owned(), KvValue::Bytes(manifest.encode()?)));
+        }
+        Ok(kv)
     }
 }
 

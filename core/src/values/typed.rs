@@ -192,6 +192,15 @@ impl<'a> Values<'a> {
         ))
     }
 
+    /// Adds each value to its own one of `sums`.
+    pub fn add_to(&self, sums: &mut [f64]) {
+        with_type!(self.value_type, T => crate::kernels::vectorized!(
+            for (sum, &value) in sums.iter_mut().zip(self.typed::<T>()) {
+                *sum += Value::to_f64(value);
+            }
+        ))
+    }
+
     pub(crate) fn typed<T: Pod>(&self) -> &'a [T] {
         if self.bytes.is_empty() { &[] } else { bytemuck::cast_slice(self.bytes) }
     }

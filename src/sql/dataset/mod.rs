@@ -50,6 +50,7 @@ pub(crate) fn rows(
     let partitions = hive::Partitions::discover(&described, names.is_empty(), schema)?;
     let schemas =
         described.iter().zip(&partitions.schemas).map(|((_, file, _), schema)| (*file, schema));
+    let is_declared = schema.is_some();
     let schema = match schema {
         Some(declared) => {
             merge::check_declared(declared, schemas).map(|()| Arc::clone(declared))?
@@ -81,7 +82,7 @@ pub(crate) fn rows(
         let origins = schema.fields().iter().enumerate().map(origin).collect();
         Box::new(FileFragment::new(object, source, Arc::clone(&schema), origins)) as _
     };
-    Ok(Dataset {
+    let dataset = Dataset {
         name: name.to_owned(),
         view: View::Rows {
             names: names.to_vec(),
@@ -89,7 +90,28 @@ pub(crate) fn rows(
         },
         fragments: sources.into_iter().zip(partitions.values).map(fragment).collect(),
         schema,
-    })
+    };
+    if is_declared {
+        check_not_null(&dataset)?;
+    }
+    Ok(dataset)
+}
+
+/// The optimizer takes `NOT NULL` on trust, and would answer `IS NULL` without reading.
+fn check_not_null(dataset: &Dataset) -> Result<()> {
+    for (column, field) in
+        dataset.schema.fields().iter().enumerate().filter(|(_, field)| !field.is_nullable())
+    {
+        for fragment in &dataset.fragments {
+            let stats = fragment.zone_stats(column);
+            if stats.is_some_and(|stats| stats.nulls.iter().flatten().any(|nulls| nulls > 0)) {
+                return Err(invalid!("it has NULLs, but its table or view is NOT NULL there"))
+                    .in_column(field.name())
+                    .in_file(&fragment.object().location);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Puts files whose columns are shards of one parent in offset order.

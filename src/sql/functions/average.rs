@@ -2,11 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Float64Array, ListArray, new_empty_array, new_null_array};
-use arrow::datatypes::{DataType, Field, FieldRef, Float64Type, UInt64Type};
+use arrow::array::{
+    ArrayRef, AsArray, BooleanArray, Float64Array, ListArray, UInt64Array, new_empty_array,
+};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::datatypes::{DataType, Field, FieldRef, UInt64Type};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
-use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature, Volatility,
+};
+use hry_core::values::Values;
 
 use super::operand::{Operand, Output};
 use crate::Result;
@@ -16,6 +22,7 @@ use crate::mapping::rows::{Shapes, TensorRows};
 use crate::mapping::stored::Named;
 use crate::mapping::tensor_type::item;
 use crate::mapping::values::Numbers;
+use crate::sql::semantics::sum::filter_to_nulls;
 
 const NAME: &str = "tensor_avg";
 
@@ -31,6 +38,13 @@ pub(super) struct TensorAverage {
 impl Default for TensorAverage {
     fn default() -> Self {
         Self { signature: Signature::any(1, Volatility::Immutable), bound: None }
+    }
+}
+
+impl TensorAverage {
+    fn groups(&self, args: &AccumulatorArgs, count: usize) -> Groups {
+        let input = Arc::clone(self.bound.as_ref().unwrap_or(&args.expr_fields[0]));
+        Groups { input, groups: vec![Sums::default(); count], values: 0 }
     }
 }
 
@@ -60,12 +74,18 @@ impl AggregateUDFImpl for TensorAverage {
 
     fn accumulator(&self, args: AccumulatorArgs) -> SqlResult<Box<dyn Accumulator>> {
         ensure!(!args.is_distinct, "{NAME} does not take DISTINCT");
-        Ok(Box::new(Sums {
-            input: Arc::clone(self.bound.as_ref().unwrap_or(&args.expr_fields[0])),
-            shape: Vec::new(),
-            sums: Vec::new(),
-            count: 0,
-        }))
+        Ok(Box::new(OneGroup(self.groups(&args, 1))))
+    }
+
+    fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
+        !args.is_distinct
+    }
+
+    fn create_groups_accumulator(
+        &self,
+        args: AccumulatorArgs,
+    ) -> SqlResult<Box<dyn GroupsAccumulator>> {
+        Ok(Box::new(self.groups(&args, 0)))
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> SqlResult<Vec<FieldRef>> {
@@ -82,103 +102,207 @@ impl AggregateUDFImpl for TensorAverage {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 struct Sums {
-    input: FieldRef,
     shape: Vec<usize>,
     sums: Vec<f64>,
     count: u64,
 }
 
 impl Sums {
-    fn add(&mut self, shape: &[usize], values: &[f64], count: u64) -> Result<()> {
-        if self.count == 0 {
-            (self.shape, self.sums) = (shape.to_vec(), vec![0.0; values.len()]);
-        }
-        ensure!(self.shape == shape, "{NAME}: the shapes {:?} and {shape:?} differ", self.shape);
-        self.sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
-        self.count += count;
-        Ok(())
-    }
-
-    fn add_rows(&mut self, rows: TensorRows) -> Result<()> {
-        let (rows, values) = (rows.clone().masking_null_elements(), Numbers::of(&rows.values)?);
-        rows.valid_rows().try_for_each(|row| {
-            self.add(
-                rows.shapes.of_row(row),
-                &values.values().slice(rows.segments[row].clone()).to_f64(),
-                1,
-            )
-        })
+    fn into_means(self) -> impl Iterator<Item = f64> {
+        self.sums.into_iter().map(move |sum| sum / self.count as f64)
     }
 }
 
-impl Accumulator for Sums {
-    fn update_batch(&mut self, values: &[ArrayRef]) -> SqlResult<()> {
-        Ok(match Operand::new(&self.input, &values[0])? {
-            Operand::Rows(rows) => self.add_rows(rows),
-            stored => (0..stored.len())
-                .try_for_each(|row| stored.row(row)?.map_or(Ok(()), |row| self.add_rows(row))),
-        }?)
+#[derive(Debug)]
+struct Groups {
+    input: FieldRef,
+    groups: Vec<Sums>,
+    /// The sums that all groups hold.
+    values: usize,
+}
+
+impl Groups {
+    fn add(&mut self, group: usize, shape: &[usize], values: Values, count: u64) -> Result<()> {
+        let group = &mut self.groups[group];
+        if group.count == 0 {
+            *group = Sums { shape: shape.to_vec(), sums: vec![0.0; values.len()], count: 0 };
+            self.values += values.len();
+        }
+        ensure!(group.shape == shape, "{NAME}: the shapes {:?} and {shape:?} differ", group.shape);
+        values.add_to(&mut group.sums);
+        group.count += count;
+        Ok(())
     }
 
-    fn merge_batch(&mut self, states: &[ArrayRef]) -> SqlResult<()> {
-        for (row, &count) in states[2]
-            .as_primitive::<UInt64Type>()
-            .values()
-            .iter()
-            .enumerate()
-            .filter(|(_, count)| **count > 0)
-        {
-            let (shape, sums) =
-                (states[0].as_list::<i32>().value(row), states[1].as_list::<i32>().value(row));
-            let shape: Vec<_> = shape
-                .as_primitive::<UInt64Type>()
-                .values()
-                .iter()
-                .map(|&size| size as usize)
-                .collect();
-            self.add(&shape, sums.as_primitive::<Float64Type>().values(), count)?;
+    /// Adds each row to the group that `group_of` gives it, if any.
+    fn add_rows(
+        &mut self,
+        rows: TensorRows,
+        group_of: impl Fn(usize) -> Option<usize>,
+    ) -> Result<()> {
+        let numbers = Numbers::of(&rows.values)?;
+        let rows = rows.masking_null_elements();
+        for row in rows.valid_rows() {
+            if let Some(group) = group_of(row) {
+                let values = numbers.values().slice(rows.segments[row].clone());
+                self.add(group, rows.shapes.of_row(row), values, 1)?;
+            }
         }
         Ok(())
     }
 
-    fn state(&mut self) -> SqlResult<Vec<ScalarValue>> {
-        let shape = ListArray::from_iter_primitive::<UInt64Type, _, _>([Some(
-            self.shape.iter().map(|&size| Some(size as u64)),
-        )]);
-        let sums = ListArray::from_iter_primitive::<Float64Type, _, _>([Some(
-            self.sums.iter().copied().map(Some),
-        )]);
-        Ok(vec![ScalarValue::List(shape.into()), ScalarValue::List(sums.into()), self.count.into()])
+    fn update(
+        &mut self,
+        array: &ArrayRef,
+        group_of: impl Fn(usize) -> Option<usize>,
+    ) -> Result<()> {
+        let stored = match Operand::new(&self.input, array)? {
+            Operand::Rows(rows) => return self.add_rows(rows, group_of),
+            stored => stored,
+        };
+        for (row, group) in (0..stored.len()).filter_map(|row| Some((row, group_of(row)?))) {
+            stored.row(row)?.map_or(Ok(()), |tensor| self.add_rows(tensor, |_| Some(group)))?;
+        }
+        Ok(())
     }
 
-    fn evaluate(&mut self) -> SqlResult<ScalarValue> {
-        let means: ArrayRef = Arc::new(Float64Array::from_iter_values(
-            self.sums.iter().map(|sum| sum / self.count as f64),
-        ));
-        let array = match empty_output(&self.input)? {
-            empty if self.count == 0 => new_null_array(empty.field(NAME)?.data_type(), 1),
-            Output::Rows(TensorRows { shapes: Shapes::Varying { rank, .. }, .. }) => {
-                TensorRows::compact(
-                    means,
-                    1,
-                    Shapes::Varying { rank, dimensions: self.shape.clone() },
-                    None,
-                )
-                .to_array()?
-            }
-            Output::Rows(rows) => TensorRows::compact(means, 1, rows.shapes, None).to_array()?,
-            _ => Output::Stored(vec![Some(Named {
-                name: NAME.into(),
-                tensor: dense_tensor(&means, &self.shape)?,
-            })])
-            .into_array()?,
+    fn merge(&mut self, states: &[ArrayRef], group_of: impl Fn(usize) -> usize) -> Result<()> {
+        let counts = states[2].as_primitive::<UInt64Type>().values();
+        for (row, &count) in counts.iter().enumerate().filter(|(_, count)| **count > 0) {
+            let shape = states[0].as_list::<i32>().value(row);
+            let shape = shape.as_primitive::<UInt64Type>().values();
+            let shape: Vec<_> = shape.iter().map(|&size| size as usize).collect();
+            let sums = Numbers::of(&states[1].as_list::<i32>().value(row))?;
+            self.add(group_of(row), &shape, sums.values(), count)?;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, groups: EmitTo) -> Vec<Sums> {
+        let taken = groups.take_needed(&mut self.groups);
+        self.values -= taken.iter().map(|group| group.sums.len()).sum::<usize>();
+        taken
+    }
+
+    /// Each group is freed as it is copied.
+    fn means(&self, groups: Vec<Sums>) -> Result<ArrayRef> {
+        let Output::Rows(empty) = empty_output(&self.input)? else {
+            let stored = |group: Sums| {
+                let shape = Some(group.shape.clone()).filter(|_| group.count > 0);
+                let means: ArrayRef = Arc::new(Float64Array::from_iter_values(group.into_means()));
+                let tensor = shape.map(|shape| dense_tensor(&means, &shape)).transpose()?;
+                Ok(tensor.map(|tensor| Named { name: NAME.into(), tensor }))
+            };
+            return Output::Stored(groups.into_iter().map(stored).collect::<Result<_>>()?)
+                .into_array();
         };
-        ScalarValue::try_from_array(&array, 0)
+        let nulls = NullBuffer::from_iter(groups.iter().map(|group| group.count > 0));
+        let mut shapes = empty.shapes;
+        if let Shapes::Varying { rank, dimensions } = &mut shapes {
+            for group in &groups {
+                dimensions
+                    .extend(group.shape.iter().copied().chain(std::iter::repeat(0)).take(*rank));
+            }
+        }
+        let length = |row| shapes.of_row(row).iter().product::<usize>();
+        let count = groups.len();
+        let mut means = Vec::with_capacity((0..count).map(length).sum());
+        for (row, group) in groups.into_iter().enumerate() {
+            let end = means.len() + length(row);
+            means.extend(group.into_means());
+            means.resize(end, 0.0);
+        }
+        TensorRows::compact(Arc::new(Float64Array::from(means)), count, shapes, Some(nulls))
+            .to_array()
+    }
+}
+
+fn states(groups: Vec<Sums>) -> Vec<ArrayRef> {
+    let shapes = groups.iter().map(|group| Some(group.shape.iter().map(|&size| Some(size as u64))));
+    let shapes = ListArray::from_iter_primitive::<UInt64Type, _, _>(shapes);
+    let counts = UInt64Array::from_iter_values(groups.iter().map(|group| group.count));
+    let offsets = OffsetBuffer::from_lengths(groups.iter().map(|group| group.sums.len()));
+    let sums = Float64Array::from_iter_values(groups.into_iter().flat_map(|group| group.sums));
+    let sums = ListArray::new(item(DataType::Float64), offsets, Arc::new(sums), None);
+    vec![Arc::new(shapes), Arc::new(sums), Arc::new(counts)]
+}
+
+impl GroupsAccumulator for Groups {
+    fn update_batch(
+        &mut self,
+        values: &[ArrayRef],
+        groups: &[usize],
+        filter: Option<&BooleanArray>,
+        group_count: usize,
+    ) -> SqlResult<()> {
+        self.groups.resize_with(group_count, Sums::default);
+        let passed = filter.map(filter_to_nulls);
+        let is_passed = |row| passed.as_ref().is_none_or(|passed| passed.is_valid(row));
+        Ok(self.update(&values[0], |row| is_passed(row).then(|| groups[row]))?)
+    }
+
+    fn merge_batch(
+        &mut self,
+        states: &[ArrayRef],
+        groups: &[usize],
+        count: usize,
+    ) -> SqlResult<()> {
+        self.groups.resize_with(count, Sums::default);
+        Ok(self.merge(states, |row| groups[row])?)
+    }
+
+    fn state(&mut self, groups: EmitTo) -> SqlResult<Vec<ArrayRef>> {
+        Ok(states(self.take(groups)))
+    }
+
+    fn evaluate(&mut self, groups: EmitTo) -> SqlResult<ArrayRef> {
+        let taken = self.take(groups);
+        Ok(self.means(taken)?)
+    }
+
+    fn convert_to_state(
+        &self,
+        values: &[ArrayRef],
+        filter: Option<&BooleanArray>,
+    ) -> SqlResult<Vec<ArrayRef>> {
+        let rows = Vec::from_iter(0..values[0].len());
+        let mut each = Self { input: Arc::clone(&self.input), groups: Vec::new(), values: 0 };
+        each.update_batch(values, &rows, filter, rows.len())?;
+        each.state(EmitTo::All)
     }
 
     fn size(&self) -> usize {
-        size_of_val(self) + size_of_val(&self.sums[..])
+        self.groups.capacity() * size_of::<Sums>() + self.values * size_of::<f64>()
+    }
+}
+
+/// For a query without `GROUP BY`, and for windows, which ask for a result more than once.
+#[derive(Debug)]
+struct OneGroup(Groups);
+
+impl Accumulator for OneGroup {
+    fn update_batch(&mut self, values: &[ArrayRef]) -> SqlResult<()> {
+        Ok(self.0.update(&values[0], |_| Some(0))?)
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> SqlResult<()> {
+        Ok(self.0.merge(states, |_| 0)?)
+    }
+
+    fn state(&mut self) -> SqlResult<Vec<ScalarValue>> {
+        states(self.0.groups.clone())
+            .iter()
+            .map(|state| ScalarValue::try_from_array(state, 0))
+            .collect()
+    }
+
+    fn evaluate(&mut self) -> SqlResult<ScalarValue> {
+        ScalarValue::try_from_array(&self.0.means(self.0.groups.clone())?, 0)
+    }
+
+    fn size(&self) -> usize {
+        self.0.size()
     }
 }

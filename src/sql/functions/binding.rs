@@ -11,8 +11,8 @@ use datafusion::logical_expr::{
     AggregateUDF, Expr, ExprSchemable, LogicalPlan, ScalarUDF, WindowFunctionDefinition,
 };
 
-use super::TensorFunction;
 use super::average::TensorAverage;
+use super::{TensorFunction, is_tensor_avg};
 
 pub(crate) fn scalar_fields(function: &ScalarUDF) -> &[FieldRef] {
     function.inner().downcast_ref::<TensorFunction>().map_or(&[], |ours| &ours.bound)
@@ -54,16 +54,15 @@ fn bind_call(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
             .map(|argument| Ok(argument.to_field(schema)?.1))
             .collect::<Result<Vec<_>>>()
     };
-    let is_average = |function: &AggregateUDF| function.inner().is::<TensorAverage>();
     match &mut expr {
         Expr::ScalarFunction(call) if call.func.inner().is::<TensorFunction>() => {
             call.func =
                 scalar(call.name(), fields(&call.args)?).unwrap_or_else(|| Arc::clone(&call.func));
         }
-        Expr::AggregateFunction(call) if is_average(&call.func) => {
+        Expr::AggregateFunction(call) if is_tensor_avg(&call.func) => {
             call.func = aggregate(fields(&call.params.args)?)
         }
-        Expr::WindowFunction(call) if matches!(&call.fun, WindowFunctionDefinition::AggregateUDF(function) if is_average(function)) =>
+        Expr::WindowFunction(call) if matches!(&call.fun, WindowFunctionDefinition::AggregateUDF(function) if is_tensor_avg(function)) =>
         {
             call.fun =
                 WindowFunctionDefinition::AggregateUDF(aggregate(fields(&call.params.args)?));

@@ -12,6 +12,7 @@ mod operand;
 mod reduce;
 mod shape;
 mod slice;
+mod timezone;
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -28,6 +29,7 @@ use datafusion::logical_expr::{
 use hry_core::kernels::{Metric, Reduction};
 use operand::{Operand, Output};
 pub(crate) use slice::Slice;
+pub(crate) use timezone::timezone;
 
 use crate::error::{Context, ensure, invalid};
 use crate::mapping::stored;
@@ -90,6 +92,10 @@ pub fn scalar_functions() -> impl Iterator<Item = ScalarUDF> {
 /// The aggregate `tensor_avg`.
 pub fn tensor_avg() -> AggregateUDF {
     average::TensorAverage::default().into()
+}
+
+pub(super) fn is_tensor_avg(function: &AggregateUDF) -> bool {
+    function.inner().is::<average::TensorAverage>()
 }
 
 pub(super) fn reshape() -> ScalarUDF {

@@ -1,29 +1,56 @@
-//! What we add to DataFusion's planning.
+//! What we add to DataFusion's planning, and what we take from it.
 
+mod dynamic_filters;
+mod hoist;
 mod literals;
+pub(crate) mod memory;
 mod operators;
+mod optimizer;
 mod passthrough;
 mod pushdown;
 mod shapes;
+mod top_k;
 pub(crate) mod wide_rows;
 
 use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
+use datafusion::physical_plan::ExecutionPlan;
+#[cfg(feature = "cluster")]
+pub(crate) use optimizer::finish_logical_plan;
 pub(crate) use passthrough::{Passthrough, Purpose};
 
+use super::sample::SamplePlanner;
+use super::semantics::ExactValues;
+use super::statement::ValuesPlanner;
 use super::write::CopyRule;
 use crate::{Format, Storage};
+
+type Plan = Arc<dyn ExecutionPlan>;
 
 pub(super) fn install(builder: &mut SessionStateBuilder, storage: &Storage, formats: &[Format]) {
     let planners = builder.expr_planners().get_or_insert_default();
     planners.insert(0, Arc::new(literals::NumberLists));
     planners.insert(0, Arc::new(operators::NoSpaceshipOnVectors));
+    let planners = builder.relation_planners().get_or_insert_default();
+    planners.push(Arc::new(SamplePlanner));
+    planners.push(Arc::new(ValuesPlanner));
+
     let analyzers = &mut builder.analyzer().get_or_insert_default().rules;
     analyzers.insert(0, Arc::new(shapes::KeepShapes));
-    analyzers.push(Arc::new(pushdown::ProjectTensorCalls));
+    analyzers.push(Arc::new(hoist::HoistTensorCalls));
+    analyzers.push(Arc::new(ExactValues));
     analyzers.push(Arc::new(CopyRule { storage: storage.clone(), formats: formats.to_vec() }));
+    optimizer::install(builder);
+
     let physical = &mut builder.physical_optimizers().get_or_insert_default().rules;
+    // It panics on float keys, and orders them and NULLs in a way of its own.
+    physical.retain(|rule| rule.name() != "LimitAggregation");
+    for rule in physical.iter_mut().filter(|rule| rule.name().starts_with("FilterPushdown")) {
+        *rule = Arc::new(dynamic_filters::OnlyByUniqueNames(Arc::clone(rule)));
+    }
     physical.insert(0, Arc::new(pushdown::PushIntoScans));
+    physical.insert(1, Arc::new(memory::AverageInOneStep));
+    physical.push(Arc::new(memory::AccountForWindows));
     physical.push(Arc::new(wide_rows::WideRows));
 }

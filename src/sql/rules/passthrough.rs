@@ -4,24 +4,26 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::stream::BoxStream;
 
-type Plan = Arc<dyn ExecutionPlan>;
+use super::Plan;
+
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 type Run = dyn Fn(&Plan, usize, Arc<TaskContext>) -> Result<Batches> + Send + Sync;
 
 /// What a node is there for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Purpose {
-    /// Reading the wide columns of rows whose addresses the input gives.
-    Fetch,
+    /// Stopping filters while they are pushed down.
+    Barrier,
+    /// Charging the memory pool for the rows that pass.
+    Reserve,
     RowLimit(usize),
     BatchSize(usize),
     #[cfg(feature = "cluster")]
@@ -39,21 +41,13 @@ impl Passthrough {
     pub fn plan(
         purpose: Purpose,
         input: Plan,
-        schema: SchemaRef,
         run: impl Fn(&Plan, usize, Arc<TaskContext>) -> Result<Batches> + Send + Sync + 'static,
     ) -> Plan {
-        Self::assemble(purpose, input, schema, Arc::new(run))
+        Self::assemble(purpose, input, Arc::new(run))
     }
 
-    fn assemble(purpose: Purpose, input: Plan, schema: SchemaRef, run: Arc<Run>) -> Plan {
-        let mut properties = Arc::clone(input.properties());
-        if schema != input.schema() {
-            let equivalence = EquivalenceProperties::new_with_orderings(
-                schema,
-                properties.output_ordering().cloned(),
-            );
-            properties = PlanProperties::clone(&properties).with_eq_properties(equivalence).into();
-        }
+    fn assemble(purpose: Purpose, input: Plan, run: Arc<Run>) -> Plan {
+        let properties = Arc::clone(input.properties());
         Arc::new(Self { purpose, input, properties, run })
     }
 }
@@ -78,7 +72,8 @@ impl DisplayAs for Passthrough {
 impl ExecutionPlan for Passthrough {
     fn name(&self) -> &str {
         match self.purpose {
-            Purpose::Fetch => "HurrayFetchExec",
+            Purpose::Barrier => "HurrayBarrierExec",
+            Purpose::Reserve => "HurrayReserveExec",
             Purpose::RowLimit(_) => "HurrayRowLimitExec",
             Purpose::BatchSize(_) => "HurrayBatchSizeExec",
             #[cfg(feature = "cluster")]
@@ -103,12 +98,7 @@ impl ExecutionPlan for Passthrough {
     }
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
-        Ok(Self::assemble(
-            self.purpose,
-            children.swap_remove(0),
-            self.schema(),
-            Arc::clone(&self.run),
-        ))
+        Ok(Self::assemble(self.purpose, children.swap_remove(0), Arc::clone(&self.run)))
     }
 
     fn apply_expressions(

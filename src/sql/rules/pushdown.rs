@@ -5,176 +5,96 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, LogicalPlanBuilder, Sort, col};
-use datafusion::optimizer::AnalyzerRule;
-use datafusion::physical_expr::expressions::{Column, LambdaExpr};
-use datafusion::physical_expr::utils::collect_columns;
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::{BinaryExpr, Column, LambdaExpr, lit};
+use datafusion::physical_expr::utils::{collect_columns, split_conjunction};
+use datafusion::physical_expr::window::StandardWindowExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowUDFExpr};
 
+use super::{Plan, top_k};
 use crate::sql::HurrayOptions;
-use crate::sql::functions::needs_shape;
-use crate::sql::scan::{Scan, ScanExec, Top};
+use crate::sql::scan::{Scan, ScanExec};
 
-/// Columns whose rows are at most this wide are cheaper to carry than to fetch again.
-const NARROW_BYTES: usize = 32;
-/// Past this many rows, fetching them one by one no longer beats scanning.
-const MAX_DEFERRED_ROWS: usize = 10_000;
-
-/// Computes tensor functions in `ORDER BY` below the sort, which then need not carry the tensors.
-#[derive(Debug)]
-pub(super) struct ProjectTensorCalls;
-
-impl AnalyzerRule for ProjectTensorCalls {
-    fn name(&self) -> &str {
-        "hurray_project_tensor_calls"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let rewrite = |plan: LogicalPlan| {
-            if let LogicalPlan::Aggregate(aggregate) = &plan
-                && let Some(projected) = project_aggregate_arguments(aggregate)?
-            {
-                return Ok(Transformed::yes(projected));
-            }
-            let LogicalPlan::Sort(sort) = plan else { return Ok(Transformed::no(plan)) };
-            let columns: Vec<Expr> =
-                sort.input.schema().columns().into_iter().map(Expr::Column).collect();
-            let (mut keys, mut order) = (Vec::new(), sort.expr.clone());
-            for (index, key) in order.iter_mut().enumerate() {
-                if is_tensor_call(&key.expr)? {
-                    let name = format!("__sort_key_{index}");
-                    keys.push(std::mem::replace(&mut key.expr, col(&name)).alias(name));
-                }
-            }
-            if keys.is_empty() {
-                return Ok(Transformed::no(LogicalPlan::Sort(sort)));
-            }
-            let input = LogicalPlanBuilder::from(sort.input)
-                .project(columns.iter().cloned().chain(keys))?
-                .build()?;
-            let sorted =
-                LogicalPlan::Sort(Sort { expr: order, input: input.into(), fetch: sort.fetch });
-            Ok(Transformed::yes(LogicalPlanBuilder::from(sorted).project(columns)?.build()?))
-        };
-        Ok(plan.transform_up_with_subqueries(rewrite)?.data)
-    }
-}
-
-/// The same for the arguments of aggregates.
-fn project_aggregate_arguments(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
-    let (mut computed, mut calls) = (Vec::new(), aggregate.aggr_expr.clone());
-    for call in &mut calls {
-        let name = call.schema_name().to_string();
-        // A filter may be what keeps an argument from failing.
-        if let Expr::AggregateFunction(function) = call
-            && let ([argument], None) = (&mut function.params.args[..], &function.params.filter)
-            && is_tensor_call(argument)?
-        {
-            let column = format!("__argument_{}", computed.len());
-            computed.push(std::mem::replace(argument, col(&column)).alias(column));
-            *call = call.clone().alias(name);
-        }
-    }
-    if computed.is_empty() {
-        return Ok(None);
-    }
-    let columns = aggregate.input.schema().columns().into_iter().map(Expr::Column);
-    let input = LogicalPlanBuilder::from(Arc::clone(&aggregate.input))
-        .project(columns.chain(computed))?
-        .build()?;
-    Ok(Some(LogicalPlan::Aggregate(Aggregate::try_new(
-        input.into(),
-        aggregate.group_expr.clone(),
-        calls,
-    )?)))
-}
-
-fn is_tensor_call(expr: &Expr) -> Result<bool> {
-    expr.exists(|expr| {
-        Ok(matches!(expr, Expr::ScalarFunction(call) if needs_shape(&call.func, 0).is_some()))
-    })
-    .map(|found| found && !expr.contains_outer())
-}
-
-/// Merges projections into scans, and fetches wide columns only for the winners of a top-k.
 #[derive(Debug)]
 pub(super) struct PushIntoScans;
 
-type Plan = Arc<dyn ExecutionPlan>;
+/// A lambda's variables are numbered after the columns of the plan that it was made for.
+pub(super) fn has_lambda(expr: &Arc<dyn PhysicalExpr>) -> bool {
+    expr.exists(|expr| Ok(expr.is::<LambdaExpr>())).unwrap_or(true)
+}
 
-fn merge_projection(plan: &Plan) -> Result<Option<Plan>> {
-    let Some(projection) = plan.downcast_ref::<ProjectionExec>() else { return Ok(None) };
+fn merge_projection(projection: &ProjectionExec) -> Result<Option<Plan>> {
     let Some(scan) = projection.input().downcast_ref::<ScanExec>() else { return Ok(None) };
-    // What the scan computes once for several uses must not be computed for each.
     let mut uses = vec![0; scan.scan.exprs.len()];
     for output in projection.expr() {
         output.expr.apply(|expr| {
-            expr.downcast_ref::<Column>().into_iter().for_each(|column| {
-                uses.get_mut(column.index()).into_iter().for_each(|uses| *uses += 1)
-            });
+            if let Some(count) =
+                expr.downcast_ref::<Column>().and_then(|column| uses.get_mut(column.index()))
+            {
+                *count += 1;
+            }
             Ok(TreeNodeRecursion::Continue)
         })?;
     }
-    // A lambda's variables are numbered after the columns of the plan that it was made for.
-    let has_lambda = projection
-        .expr()
-        .iter()
-        .any(|output| output.expr.exists(|expr| Ok(expr.is::<LambdaExpr>())).unwrap_or(true));
-    if has_lambda
-        || uses
-            .iter()
-            .enumerate()
-            .any(|(index, &uses)| uses > 1 && scan.source_column(index).is_none())
-    {
+    // What the scan computes once for several uses must not be computed for each.
+    let repeats_work =
+        uses.iter().enumerate().any(|(index, &uses)| uses > 1 && scan.is_costly(index));
+    if repeats_work || projection.expr().iter().any(|output| has_lambda(&output.expr)) {
         return Ok(None);
     }
     let exprs = scan.projection().try_merge(projection.projection_expr())?.expr_iter().collect();
-    Ok(Some(ScanExec::plan(Scan { exprs, schema: plan.schema(), ..scan.scan.clone() })))
+    Ok(Some(ScanExec::plan(Scan { exprs, schema: projection.schema(), ..scan.scan.clone() })))
 }
 
-/// Tells a scan of the top-k above it.
-fn announce_top(plan: &Plan) -> Option<Plan> {
-    let sort = plan.downcast_ref::<SortExec>()?;
-    let (scan, first) = (&sort.input().downcast_ref::<ScanExec>()?.scan, sort.expr().first());
-    let key = Arc::clone(&scan.exprs[first.expr.downcast_ref::<Column>()?.index()]);
-    let top = Some(Top {
-        key,
-        k: sort.fetch().filter(|_| scan.limit.is_none())?,
-        descending: first.options.descending,
-    });
-    Some(Arc::new(
-        SortExec::new(sort.expr().clone(), ScanExec::plan(Scan { top, ..scan.clone() }))
-            .with_fetch(sort.fetch()),
-    ))
-}
-
-fn defer_wide_columns(plan: &Plan) -> Result<Option<Plan>> {
-    let Some(sort) = plan
-        .downcast_ref::<SortExec>()
-        .filter(|sort| sort.fetch().is_some_and(|k| k <= MAX_DEFERRED_ROWS))
-    else {
-        return Ok(None);
-    };
-    let Some(scan) = sort.input().downcast_ref::<ScanExec>() else { return Ok(None) };
-    let (dataset, keys): (_, Vec<_>) = (
-        &scan.scan.dataset,
-        sort.expr().iter().flat_map(|key| collect_columns(&key.expr)).collect(),
-    );
-    let is_late = |&index: &usize| {
-        scan.source_column(index).is_some_and(|column| dataset.row_bytes(column) > NARROW_BYTES)
-            && keys.iter().all(|key| key.index() != index)
-    };
-    let late: Vec<_> = (0..scan.scan.exprs.len()).filter(is_late).collect();
-    if late.is_empty() || !dataset.fragments.iter().all(|fragment| fragment.is_seekable()) {
+/// Takes the filters that could not be pushed down before: those on a row's number or a subquery.
+fn merge_filter(filter: &FilterExec) -> Result<Option<Plan>> {
+    let Some(scan) = filter.input().downcast_ref::<ScanExec>() else { return Ok(None) };
+    let predicate = filter.predicate();
+    let suits = scan.scan.limit.is_none()
+        && filter.projection().is_none()
+        && filter.fetch().is_none()
+        && !has_lambda(predicate)
+        && !collect_columns(predicate).iter().any(|column| scan.is_costly(column.index()));
+    if !suits {
         return Ok(None);
     }
-    scan.defer(late, |narrow| {
-        Ok(Arc::new(SortExec::new(sort.expr().clone(), narrow).with_fetch(sort.fetch())))
+    let mut merged = scan.scan.clone();
+    for condition in split_conjunction(predicate) {
+        merged.filters.push(scan.projection().unproject_expr(condition)?);
+    }
+    Ok(Some(ScanExec::plan(merged)))
+}
+
+/// `row_number() OVER ()` of a whole table is each row's address, counted from 1.
+fn number_rows(window: &BoundedWindowAggExec) -> Option<Plan> {
+    let scan = &window.input().downcast_ref::<ScanExec>()?.scan;
+    let [call] = window.window_expr() else { return None };
+    let function = call.as_any().downcast_ref::<StandardWindowExpr>()?.get_standard_func_expr();
+    let suits = function.as_any().downcast_ref::<WindowUDFExpr>()?.fun().name() == "row_number"
+        && call.partition_by().is_empty()
+        && call.order_by().is_empty()
+        && scan.filters.is_empty()
+        && scan.dataset.rows().is_some();
+    suits.then(|| {
+        let mut numbered = Scan { schema: window.schema(), ..scan.clone() };
+        numbered.exprs.push(Arc::new(BinaryExpr::new(scan.address(), Operator::Plus, lit(1u64))));
+        ScanExec::plan(numbered)
     })
-    .map(Some)
+}
+
+fn push_into_scan(node: &Plan) -> Result<Option<Plan>> {
+    if let Some(projection) = node.downcast_ref() {
+        return merge_projection(projection);
+    }
+    if let Some(filter) = node.downcast_ref() {
+        return merge_filter(filter);
+    }
+    Ok(node.downcast_ref().and_then(number_rows))
 }
 
 impl PhysicalOptimizerRule for PushIntoScans {
@@ -188,20 +108,12 @@ impl PhysicalOptimizerRule for PushIntoScans {
 
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         let options = HurrayOptions::of(config);
-        if !options.pushdown {
-            return Ok(plan);
-        }
-        let rewrite = |plan: Plan| {
-            let announced = announce_top(&plan);
-            let deferred = if options.late_fetch {
-                defer_wide_columns(announced.as_ref().unwrap_or(&plan))?
-            } else {
-                None
-            };
-            Ok(merge_projection(&plan)?
-                .or(deferred)
-                .or(announced)
-                .map_or(Transformed::no(plan), Transformed::yes))
+        let rewrite = |node: Plan| {
+            let mut rewritten = top_k::plan(&node, &options)?;
+            if rewritten.is_none() && options.pushdown {
+                rewritten = push_into_scan(&node)?;
+            }
+            Ok(rewritten.map_or(Transformed::no(node), Transformed::yes))
         };
         Ok(plan.transform_up(rewrite)?.data)
     }

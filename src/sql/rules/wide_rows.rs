@@ -10,6 +10,7 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execution_plan::{ChildrenPropertiesMode, ReplaceChildrenOptions};
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
@@ -17,16 +18,13 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, TryStreamExt};
 
-use super::{Passthrough, Purpose};
+use super::{Passthrough, Plan, Purpose};
 use crate::mapping::tensor_type::retyped;
 use crate::sql::HurrayOptions;
 use crate::sql::scan::ScanExec;
 use crate::table::row_bytes;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 #[derive(Debug)]
 pub(super) struct WideRows;
@@ -141,25 +139,19 @@ fn protect_join(join: Plan) -> Result<Transformed<Plan>> {
 
 /// Fails once `input` has given more than `most_rows`.
 pub(crate) fn limit_rows(input: Plan, most_rows: usize) -> Plan {
-    let schema = input.schema();
-    Passthrough::plan(
-        Purpose::RowLimit(most_rows),
-        input,
-        schema,
-        move |input, partition, context| {
-            let mut seen = 0;
-            let check = move |batch: arrow::array::RecordBatch| {
-                seen += batch.num_rows();
-                let advice = "a join would hold more than 2³¹ tensor elements in one array; join on keys first, or filter the smaller side";
-                std::future::ready(if seen <= most_rows {
-                    Ok(batch)
-                } else {
-                    datafusion::common::exec_err!("{advice}")
-                })
-            };
-            Ok(input.execute(partition, context)?.and_then(check).boxed())
-        },
-    )
+    Passthrough::plan(Purpose::RowLimit(most_rows), input, move |input, partition, context| {
+        let mut seen = 0;
+        let check = move |batch: arrow::array::RecordBatch| {
+            seen += batch.num_rows();
+            let advice = "a join would hold more than 2³¹ tensor elements in one array; join on keys first, or filter the smaller side";
+            std::future::ready(if seen <= most_rows {
+                Ok(batch)
+            } else {
+                datafusion::common::exec_err!("{advice}")
+            })
+        };
+        Ok(input.execute(partition, context)?.and_then(check).boxed())
+    })
 }
 
 /// `take` also loses the length of a fixed-size list of size 0, so such lists are large lists
@@ -231,8 +223,7 @@ impl PhysicalOptimizerRule for WideRows {
             .data;
         Ok(Passthrough::plan(
             Purpose::BatchSize(batch_size),
-            Arc::clone(&plan),
-            plan.schema(),
+            plan,
             move |input, partition, context| {
                 let narrowed = TaskContext::new(
                     context.task_id(),

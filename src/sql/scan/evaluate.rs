@@ -8,8 +8,8 @@ use arrow::array::{
 };
 use arrow::compute::{cast, concat, take};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::physical_expr::expressions::{Column, Literal};
+use datafusion::common::tree_node::Transformed;
+use datafusion::physical_expr::expressions::{CaseExpr, Column, Literal};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
@@ -85,12 +85,32 @@ pub(super) fn fusable(expr: &Expr) -> Option<(usize, Call)> {
     ))
 }
 
+/// Offers each part of `expr` to `replace`, from the root down. A fused call is computed for every
+/// row, so none may be taken from the branches of a `CASE`.
+fn replace_inputs(
+    expr: Expr,
+    may_fuse: bool,
+    replace: &mut impl FnMut(Expr, bool) -> datafusion::common::Result<Transformed<Expr>>,
+) -> Result<Expr> {
+    let Transformed { data: expr, transformed, .. } = replace(expr, may_fuse)?;
+    if transformed {
+        return Ok(expr);
+    }
+    let is_guard = expr.is::<CaseExpr>();
+    let mut children = Vec::new();
+    for (index, child) in expr.children().into_iter().enumerate() {
+        let is_always_computed = !is_guard || index == 0;
+        children.push(replace_inputs(Arc::clone(child), may_fuse && is_always_computed, replace)?);
+    }
+    Ok(if children.is_empty() { expr } else { expr.with_new_children(children)? })
+}
+
 impl Evaluator {
     pub fn new(exprs: &[Expr], table: &Schema, fuse: bool) -> Result<Self> {
         let (mut inputs, mut fields): (Vec<Input>, Vec<FieldRef>) = Default::default();
         let mut places = std::collections::HashMap::new();
-        let mut rewrite = |expr: Expr| {
-            let place = if let Some((column, call)) = fuse.then(|| fusable(&expr)).flatten() {
+        let mut rewrite = |expr: Expr, may_fuse: bool| {
+            let place = if let Some((column, call)) = may_fuse.then(|| fusable(&expr)).flatten() {
                 fields.push(expr.return_field(table)?.as_ref().clone().with_nullable(true).into());
                 inputs.push(Input::Fused {
                     column,
@@ -115,7 +135,7 @@ impl Evaluator {
         };
         let exprs = exprs
             .iter()
-            .map(|expr| Ok(Arc::clone(expr).transform_down(&mut rewrite)?.data))
+            .map(|expr| replace_inputs(Arc::clone(expr), fuse, &mut rewrite))
             .collect::<Result<_>>()?;
         Ok(Self { inputs, schema: Arc::new(Schema::new(fields)), exprs, fuse })
     }
@@ -163,10 +183,15 @@ impl Evaluator {
     }
 
     /// The selected rows for which the one expression is true.
-    pub fn filter(&self, rows: &dyn Rows, selection: &Selection) -> Result<Selection> {
+    pub fn filter(
+        &self,
+        rows: &dyn Rows,
+        selection: &Selection,
+        first_address: u64,
+    ) -> Result<Selection> {
         let keep = match self.filter_by_dictionary(rows, selection)? {
             Some(keep) => keep,
-            None => self.evaluate(rows, selection, 0)?.remove(0),
+            None => self.evaluate(rows, selection, first_address)?.remove(0),
         };
         selection.filter(cast(&keep, &DataType::Boolean)?.as_boolean())
     }

@@ -4,19 +4,19 @@ use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::{Schema, SchemaRef, UInt64Type};
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{TreeNodeIterator, TreeNodeRecursion};
 use datafusion::common::{ColumnStatistics, Result, Statistics};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
+use datafusion::physical_expr::expressions::{BinaryExpr, Column, DynamicFilterPhysicalExpr};
 use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalSortExpr};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::filter_pushdown::{
     ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
@@ -28,14 +28,16 @@ use datafusion::physical_plan::metrics::{
 use datafusion::physical_plan::statistics::StatisticsArgs;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{TryStreamExt, stream};
 
 use super::evaluate::{Expr, address_field};
+use super::fetch_exec::FetchExec;
+use super::run::MAX_PART_ROWS;
 use super::{Fetch, Scan, prune};
 use crate::mapping::values::copy_runs;
 use crate::sql::config::HurrayOptions;
-use crate::sql::rules::{Passthrough, Purpose};
-use crate::store::{Counters, ReadOptions};
+use crate::store::{Counters, ReadOptions, Verification};
+use crate::table::BATCH_BYTES;
 
 #[derive(Debug)]
 pub(crate) struct ScanExec {
@@ -62,17 +64,18 @@ impl ScanExec {
                 scan.pushdown && column < width && prune::is_sorted(&scan.dataset, column)
             })
         };
-        let orderings = scan.exprs.iter().enumerate().filter(|(_, expr)| sorted(expr));
-        let orderings = orderings.map(|(index, _)| {
-            [PhysicalSortExpr::new_default(Arc::new(Column::new(
-                scan.schema.field(index).name(),
-                index,
-            )))
-            .asc()
-            .nulls_last()]
-        });
+        let ascending = |index: usize| {
+            let column = Column::new(scan.schema.field(index).name(), index);
+            PhysicalSortExpr::new_default(Arc::new(column)).asc().nulls_last()
+        };
+        // Addresses ascend, and so also order the rows that a sorted column ties.
+        let address =
+            scan.exprs.iter().rposition(|expr| column_of(expr) == Some(width)).map(ascending);
+        let orderings = (0..scan.exprs.len()).filter(|&index| sorted(&scan.exprs[index])).take(4);
+        let orderings =
+            orderings.map(|index| [ascending(index)].into_iter().chain(address.clone()));
         let equivalence =
-            EquivalenceProperties::new_with_orderings(Arc::clone(&scan.schema), orderings.take(4));
+            EquivalenceProperties::new_with_orderings(Arc::clone(&scan.schema), orderings);
         let properties = PlanProperties::new(
             equivalence,
             Partitioning::UnknownPartitioning(1),
@@ -105,85 +108,82 @@ impl ScanExec {
             .filter(|&column| column < self.scan.dataset.schema.fields().len())
     }
 
+    /// Whether output `index` takes more than reading a column or counting rows.
+    pub fn is_costly(&self, index: usize) -> bool {
+        let width = self.scan.dataset.schema.fields().len();
+        let expr = &self.scan.exprs[index];
+        let counts_rows = || {
+            expr.is::<BinaryExpr>()
+                && collect_columns(expr).iter().all(|column| column.index() == width)
+                && !is_volatile(expr)
+        };
+        !expr.is::<Column>() && !counts_rows()
+    }
+
+    fn read_options(&self) -> ReadOptions {
+        let checksums =
+            if self.scan.verify_checksums { Verification::Once } else { Verification::Never };
+        ReadOptions { checksums, counters: Arc::clone(&self.counters), ..ReadOptions::default() }
+    }
+
     /// Splits the scan in two: one that gives each row's address in place of the outputs in `late`,
-    /// and a node to put above what `narrow` makes of it, which fetches them.
+    /// and a node above what `sort` makes of it, which fetches them.
     pub fn defer(
         &self,
         late: Vec<usize>,
-        narrow: impl FnOnce(Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let (mut scan, mut fields) = (self.scan.clone(), self.scan.schema.fields().to_vec());
-        let address =
-            Arc::new(Column::new(address_field().name(), scan.dataset.schema.fields().len()));
+        sort: impl FnOnce(Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan>,
+    ) -> Arc<dyn ExecutionPlan> {
+        let mut scan = self.scan.clone();
+        let mut fields = scan.schema.fields().to_vec();
         for &index in &late {
-            scan.exprs[index] = address.clone();
+            scan.exprs[index] = scan.address();
             fields[index] = address_field().as_ref().clone().with_name(fields[index].name()).into();
         }
         scan.schema = Arc::new(Schema::new(fields));
-        let fetch = Arc::new(Fetch::new(
-            &scan.dataset,
-            late.iter().filter_map(|&index| self.source_column(index)).collect(),
-        ));
-        let (schema, counters) = (Arc::clone(&self.scan.schema), Arc::clone(&self.counters));
-        let input = narrow(Self::with_counters(scan, Arc::clone(&counters)))?;
-        Ok(Passthrough::plan(
-            Purpose::Fetch,
-            input,
-            Arc::clone(&schema),
-            move |input, partition, context| {
-                let (options, late, fetch, schema) = (
-                    read_options(&context, &counters),
-                    late.clone(),
-                    Arc::clone(&fetch),
-                    Arc::clone(&schema),
-                );
-                Ok(input
-                    .execute(partition, context)?
-                    .try_filter(|batch| std::future::ready(batch.num_rows() > 0))
-                    .and_then(move |batch| {
-                        let (options, late, fetch, schema) = (
-                            options.clone(),
-                            late.clone(),
-                            Arc::clone(&fetch),
-                            Arc::clone(&schema),
-                        );
-                        crate::sql::blocking(move || {
-                            let mut arrays = batch.columns().to_vec();
-                            let fetched = fetch.read(
-                                batch.column(late[0]).as_primitive::<UInt64Type>().values(),
-                                &options,
-                            )?;
-                            late.iter()
-                                .zip(fetched)
-                                .for_each(|(&index, array)| arrays[index] = array);
-                            Ok(RecordBatch::try_new(schema, arrays)?)
-                        })
-                    })
-                    .boxed())
-            },
-        ))
+        let columns = late.iter().filter_map(|&index| self.source_column(index)).collect();
+        let fetch = Fetch::new(&scan.dataset, columns);
+        let winners = sort(Self::with_counters(scan, Arc::clone(&self.counters)));
+        Arc::new(FetchExec::new(winners, self.schema(), late, fetch, self.read_options()))
+    }
+
+    /// About how many bytes a row of the output takes.
+    fn row_bytes(&self) -> usize {
+        let bytes = |index| {
+            self.source_column(index).map_or(8, |column| self.scan.dataset.row_bytes(column))
+        };
+        (0..self.scan.exprs.len()).map(bytes).sum()
+    }
+
+    /// A memory pool charges a slice for all that it was cut from. Slices are copied if that could
+    /// take the query to its limit.
+    fn copies_slices(&self, context: &TaskContext) -> bool {
+        let MemoryLimit::Finite(limit) = context.memory_pool().memory_limit() else { return false };
+        let row_bytes = self.row_bytes().max(1);
+        let batch_rows = (BATCH_BYTES / row_bytes).min(MAX_PART_ROWS as usize);
+        let slices = batch_rows.div_ceil(context.session_config().batch_size());
+        let rows = self.scan.dataset.rows().unwrap_or(u64::MAX) as usize;
+        slices > 1 && rows.saturating_mul(row_bytes).saturating_mul(slices) > limit / 8
     }
 
     fn compute_statistics(&self) -> Statistics {
-        let Scan { dataset, filters, limit, exprs, .. } = &self.scan;
+        let Scan { dataset, filters, limit, exprs, top, .. } = &self.scan;
         let Some(rows) = dataset.rows().map(|rows| rows as usize) else {
             return Statistics::new_unknown(&self.scan.schema);
         };
-        let whole =
-            self.scan.pushdown && filters.is_empty() && limit.is_none_or(|limit| limit >= rows);
+        let whole = self.scan.pushdown
+            && filters.is_empty()
+            && top.is_none()
+            && limit.is_none_or(|limit| limit >= rows);
         let column = |index| {
             self.source_column(index)
                 .filter(|_| whole)
                 .and_then(|column| prune::column_statistics(dataset, column))
         };
-        let width: usize = (0..exprs.len())
-            .map(|index| self.source_column(index).map_or(8, |column| dataset.row_bytes(column)))
-            .sum();
         let expected =
             if filters.is_empty() { rows } else { rows / 5 + 1 }.min(limit.unwrap_or(usize::MAX));
         Statistics {
             num_rows: if whole { Precision::Exact(rows) } else { Precision::Inexact(expected) },
-            total_byte_size: Precision::Inexact(expected.saturating_mul(width)),
+            total_byte_size: Precision::Inexact(expected.saturating_mul(self.row_bytes())),
             column_statistics: (0..exprs.len())
                 .map(|index| column(index).unwrap_or_else(ColumnStatistics::new_unknown))
                 .collect(),
@@ -191,7 +191,6 @@ impl ScanExec {
     }
 }
 
-/// A memory pool charges a slice for all that it was cut from, so under a limit it is copied.
 fn piece(
     batch: &RecordBatch,
     rows: std::ops::Range<usize>,
@@ -202,16 +201,6 @@ fn piece(
     }
     let columns = batch.columns().iter().map(|array| copy_runs(array, [rows.clone()]));
     Ok(RecordBatch::try_new(batch.schema(), columns.collect::<crate::Result<_>>()?)?)
-}
-
-fn read_options(context: &TaskContext, counters: &Arc<Counters>) -> ReadOptions {
-    let options = HurrayOptions::of(context.session_config().options());
-    ReadOptions {
-        map_privately: false,
-        map_files: options.map_files,
-        verify_checksums: options.verify_checksums,
-        counters: Arc::clone(counters),
-    }
 }
 
 impl DisplayAs for ScanExec {
@@ -271,12 +260,11 @@ impl ExecutionPlan for ScanExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let (scan, options, batch_size) = (
-            self.scan.clone(),
-            read_options(&context, &self.counters),
-            context.session_config().batch_size(),
-        );
-        let limited = matches!(context.memory_pool().memory_limit(), MemoryLimit::Finite(_));
+        let scan = self.scan.clone();
+        let options =
+            HurrayOptions::of(context.session_config().options()).reading(&self.read_options());
+        let batch_size = context.session_config().batch_size();
+        let limited = self.copies_slices(&context);
         let baseline = BaselineMetrics::new(&self.metrics, partition);
         let schema: SchemaRef = Arc::clone(&scan.schema);
         // Work starts at the first poll, when subqueries and the build sides of joins are ready.
@@ -323,9 +311,7 @@ impl ExecutionPlan for ScanExec {
         let (mut scan, projection) = (self.scan.clone(), self.projection());
         let prunes = |filter: &&Expr| {
             filter.is::<DynamicFilterPhysicalExpr>()
-                && collect_columns(filter)
-                    .iter()
-                    .all(|column| self.source_column(column.index()).is_some())
+                && collect_columns(filter).iter().all(|column| !self.is_costly(column.index()))
         };
         let filters = offered.parent_filters.iter().map(|offer| &offer.filter).filter(prunes);
         scan.dynamic_filters

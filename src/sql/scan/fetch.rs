@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array, new_empty_array};
 
-use super::run::{first_addresses, threads};
+use super::run::threads;
 use super::{Dataset, Rows};
 use crate::Result;
 use crate::error::Context;
@@ -26,7 +26,7 @@ impl Fetch {
         Self {
             dataset: Arc::clone(dataset),
             columns: columns.into(),
-            first_addresses: first_addresses(dataset).into(),
+            first_addresses: dataset.first_addresses().into(),
         }
     }
 

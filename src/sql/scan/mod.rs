@@ -6,6 +6,8 @@
 mod evaluate;
 mod exec;
 mod fetch;
+mod fetch_exec;
+mod prunable;
 mod prune;
 mod run;
 mod top;
@@ -19,6 +21,9 @@ use arrow::datatypes::SchemaRef;
 pub(crate) use exec::ScanExec;
 pub(crate) use fetch::Fetch;
 use hry_core::kernels::{Query, Screen};
+pub(crate) use prunable::without_wrappers;
+#[cfg(feature = "cluster")]
+pub(crate) use run::Span;
 pub(crate) use run::{Scan, threads};
 pub(crate) use top::Top;
 
@@ -50,6 +55,7 @@ pub(crate) enum View {
         relative_paths: Vec<String>,
     },
     Catalog,
+    Metadata,
 }
 
 /// One file of a dataset. Columns are numbered as in the dataset's schema.
@@ -135,6 +141,19 @@ impl Dataset {
 
     pub fn rows(&self) -> Option<u64> {
         self.fragments.iter().map(|fragment| fragment.rows()).sum()
+    }
+
+    /// The address of each file's first row. Addresses ascend, and are the rows' numbers in the
+    /// dataset if every file says how many rows it has.
+    pub fn first_addresses(&self) -> Vec<u64> {
+        const MOST_UNCOUNTED_ROWS: u64 = 1 << 40;
+        let mut next = 0;
+        let first = |rows: Option<u64>| {
+            let first = next;
+            next += rows.unwrap_or(MOST_UNCOUNTED_ROWS);
+            first
+        };
+        self.fragments.iter().map(|fragment| fragment.rows()).map(first).collect()
     }
 
     pub fn row_bytes(&self, column: usize) -> usize {

@@ -9,11 +9,12 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::stats::Precision;
 use datafusion::common::{Column, ColumnStatistics, ScalarValue};
+use datafusion::physical_expr::conjunction;
 use datafusion::physical_expr::utils::{Guarantee, LiteralGuarantee};
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 
 use super::evaluate::Expr;
-use super::{Dataset, Fragment, Rows};
+use super::{Dataset, Fragment, Rows, prunable};
 use crate::Result;
 use crate::table::{Selection, ZoneStats};
 
@@ -40,7 +41,8 @@ fn partition_point(len: usize, is_before: impl Fn(usize) -> bool) -> usize {
 }
 
 impl Pruner {
-    pub fn new(filter: &Expr, schema: &SchemaRef) -> Self {
+    pub fn new(filters: &[Expr], schema: &SchemaRef) -> Self {
+        let filter = &conjunction(prunable::conditions(filters, schema));
         // Lists of values are looked up here, where their length costs little.
         let builder = PruningPredicateBuilder::new().with_file_schema(Arc::clone(schema));
         let predicate =

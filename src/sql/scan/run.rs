@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::physical_expr::conjunction;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_common::physical_expr::{
@@ -14,7 +14,8 @@ use datafusion::physical_expr_common::physical_expr::{
 use datafusion::physical_plan::metrics::Count;
 use parking_lot::Mutex;
 
-use super::evaluate::{Evaluator, Expr};
+use super::evaluate::{Evaluator, Expr, address_field};
+use super::prunable::may_fail;
 use super::prune::Pruner;
 use super::top::{Contest, Top};
 use super::{Dataset, Fragment, OpenFragment, Rows};
@@ -28,7 +29,7 @@ use crate::table::{BATCH_BYTES, Selection};
 const REMOTE_THREADS: usize = 16;
 /// The bytes of a row past which a column is wide, and very wide.
 const WIDTH_CLASSES: [usize; 2] = [256, 1024];
-const MAX_PART_ROWS: u64 = 1 << 16;
+pub(super) const MAX_PART_ROWS: u64 = 1 << 16;
 
 /// What to read from a dataset.
 #[derive(Clone, Debug)]
@@ -42,14 +43,21 @@ pub(crate) struct Scan {
     /// No more than this many rows are needed.
     pub limit: Option<usize>,
     pub top: Option<Top>,
-    /// The only rows to read of each fragment, if not all. They do not split an unseekable zone.
-    pub spans: Option<Vec<Range<u64>>>,
+    /// The part to read of each fragment, if the dataset is a share of a larger one.
+    pub spans: Option<Vec<Span>>,
     /// Without it, every row is read and every expression sees plain arrays.
     pub pushdown: bool,
-    /// Check checksums, whatever the session says.
     pub verify_checksums: bool,
     pub files_pruned: Count,
     pub rows_pruned: Count,
+}
+
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Span {
+    /// They do not split an unseekable zone.
+    pub rows: Range<u64>,
+    /// The address of the fragment's first row in the whole dataset.
+    pub first_address: u64,
 }
 
 struct Part {
@@ -91,16 +99,6 @@ fn batch_rows(fragment: &dyn Fragment, columns: impl Iterator<Item = usize>) -> 
     ((BATCH_BYTES / bytes) as u64).clamp(1, MAX_PART_ROWS)
 }
 
-pub(super) fn first_addresses(dataset: &Dataset) -> Vec<u64> {
-    dataset
-        .fragments
-        .iter()
-        .scan(0, |next, fragment| {
-            Some(std::mem::replace(next, *next + fragment.rows().unwrap_or(0)))
-        })
-        .collect()
-}
-
 pub(crate) fn threads(dataset: &Dataset) -> usize {
     let remote =
         dataset.fragments.first().is_some_and(|fragment| fragment.object().location.is_remote());
@@ -127,14 +125,27 @@ impl Scan {
             top: None,
             spans: None,
             pushdown: true,
-            verify_checksums: false,
+            verify_checksums: true,
             files_pruned: Count::new(),
             rows_pruned: Count::new(),
         })
     }
 
-    pub fn start(self, mut options: ReadOptions) -> Result<Pipeline<RecordBatch>> {
-        options.verify_checksums |= self.verify_checksums;
+    /// Each row's address, which stands for the column after the last.
+    pub fn address(&self) -> Expr {
+        Arc::new(Column::new(address_field().name(), self.dataset.schema.fields().len()))
+    }
+
+    /// The same scan, with the address as a last output.
+    pub fn with_address(mut self) -> Self {
+        self.exprs.push(self.address());
+        let fields: Vec<_> =
+            self.schema.fields().iter().cloned().chain([address_field()]).collect();
+        self.schema = Schema::new_with_metadata(fields, self.schema.metadata().clone()).into();
+        self
+    }
+
+    pub fn start(self, options: ReadOptions) -> Result<Pipeline<RecordBatch>> {
         let run = self.prepare(options)?;
         Ok(Pipeline::spawn(run.parts.len(), threads(&run.scan.dataset), move |part, emit| {
             let part = &run.parts[part];
@@ -159,18 +170,25 @@ impl Scan {
         let compile = |filter: &Expr| {
             Evaluator::new(std::slice::from_ref(filter), &dataset.schema, self.pushdown)
         };
-        let mut filters = self.filters.iter().map(compile).collect::<Result<Vec<_>>>()?;
-        // Filters on wide columns go last. Others keep their order, since one may guard the next.
+        // Filters on wide columns go last, but one that can fail never passes what may guard it.
         let class =
             |column| WIDTH_CLASSES.partition_point(|&bytes| bytes < dataset.row_bytes(column));
-        filters.sort_by_key(|filter| filter.columns().map(class).max().unwrap_or(0));
+        let mut ranked = Vec::new();
+        let mut widest = 0;
+        for filter in &self.filters {
+            let compiled = compile(filter)?;
+            let own = compiled.columns().map(class).max().unwrap_or(0);
+            widest = widest.max(own);
+            ranked.push((if may_fail(filter) { widest } else { own }, compiled));
+        }
+        ranked.sort_by_key(|(rank, _)| *rank);
+        let filters: Vec<_> = ranked.into_iter().map(|(_, filter)| filter).collect();
         let projection = Evaluator::new(&self.exprs, &dataset.schema, self.pushdown)?;
         let mut columns: Vec<_> =
             filters.iter().chain([&projection]).flat_map(Evaluator::columns).collect();
         columns.sort_unstable();
         columns.dedup();
-        let pruning = self.filters.iter().filter(|_| self.pushdown).cloned();
-        let pruner = Pruner::new(&conjunction(pruning), &dataset.schema);
+        let pruner = Pruner::new(if self.pushdown { &self.filters } else { &[] }, &dataset.schema);
         let mut run = Run {
             contest: self.top.as_ref().and_then(Contest::new),
             scan: self,
@@ -199,9 +217,11 @@ impl Run {
         // Filtered rows are cheap, so their parts are longer, but each thread still gets several.
         let share = dataset.rows().unwrap_or(0) / (4 * threads(&dataset)) as u64;
         for ((index, fragment), first_address) in
-            dataset.fragments.iter().enumerate().zip(first_addresses(&dataset))
+            dataset.fragments.iter().enumerate().zip(dataset.first_addresses())
         {
             let (fragment, before) = (&**fragment, self.parts.len());
+            let span = self.scan.spans.as_ref().map(|spans| &spans[index]);
+            let first_address = span.map_or(first_address, |span| span.first_address);
             let unfiltered = batch_rows(fragment, self.columns.iter().copied());
             let step = match self.filters.is_empty() {
                 true => unfiltered,
@@ -223,7 +243,7 @@ impl Run {
             }
             self.scan.files_pruned.add(usize::from(spans.is_empty()));
             for (zone, mut rows) in spans {
-                if let Some(only) = self.scan.spans.as_ref().map(|spans| &spans[index]) {
+                if let Some(only) = span.map(|span| &span.rows) {
                     rows = rows.start.max(only.start)
                         ..rows.end.min(only.end).max(rows.start.max(only.start));
                 }
@@ -265,7 +285,7 @@ impl Run {
         let Dynamic { pruner, verdicts, .. } = match &mut *dynamic {
             Some(current) if current.generation == generation => current,
             stale => {
-                let pruner = Pruner::new(&snapshot_physical_expr(filter)?, &dataset.schema);
+                let pruner = Pruner::new(&[snapshot_physical_expr(filter)?], &dataset.schema);
                 stale.insert(Dynamic { generation, pruner, verdicts: None })
             }
         };
@@ -309,7 +329,8 @@ impl Run {
                 std::mem::take(&mut survivors).into_iter().filter(|selection| selection.len() > 0)
             {
                 selection.in_pieces(&mut |selection| {
-                    filter.filter(rows, &selection).map(|kept| survivors.push(kept))
+                    survivors.push(filter.filter(rows, &selection, slot.first_address)?);
+                    Ok(())
                 })?;
             }
         }

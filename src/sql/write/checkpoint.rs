@@ -40,10 +40,6 @@ pub(crate) struct Checkpoint {
     pub raw: bool,
 }
 
-fn read_options() -> ReadOptions {
-    ReadOptions { verify_checksums: true, ..ReadOptions::default() }
-}
-
 impl Checkpoint {
     pub fn new(files: Vec<Arc<TensorFile>>) -> Self {
         Self { files, encodings: Encodings::default(), add_statistics: false, raw: false }
@@ -54,7 +50,8 @@ impl Checkpoint {
         let (mut tensors, mut origins) = (Vec::new(), HashMap::new());
         for file in &self.files {
             let location = &file.object.location;
-            let reader = Arc::new(TensorReader::open(file, &read_options()).in_file(location)?);
+            let reader =
+                Arc::new(TensorReader::open(file, &ReadOptions::default()).in_file(location)?);
             file.describe_all(&reader.source).in_file(location)?;
             for tensor in 0..file.len() {
                 if let Some(other) = origins.insert(file.name(tensor), location) {
@@ -69,7 +66,7 @@ impl Checkpoint {
         Ok(tensors)
     }
 
-    fn kv(&self, of: impl Fn(&TensorFile) -> Result<KvSection>) -> Result<KvSection> {
+    fn kv(&self, of: impl Fn(&Arc<TensorFile>) -> Result<KvSection>) -> Result<KvSection> {
         let mut merged = indexmap::IndexMap::new();
         for file in &self.files {
             for (key, value) in of(file)? {
@@ -178,7 +175,7 @@ impl Checkpoint {
                 .sum(),
         );
         let only = Some(&self.files[0]).filter(|_| self.files.len() == 1);
-        let table = only.and_then(|file| file.table_manifest()).cloned();
+        let table = only.map(TensorFile::manifest_for_copy).transpose()?.flatten();
         let container = Container {
             kv: self.kv(|file| Ok(file.kv.clone()))?,
             sorted_index: only.is_some_and(|file| file.header.sorted_index),
@@ -241,7 +238,7 @@ impl Checkpoint {
         ];
         scan.schema =
             Arc::new(Schema::new_with_metadata(scan.schema.fields().clone(), metadata.into()));
-        Part::export(file, format, &Arc::clone(&scan.schema), scan, &read_options())
+        Part::export(file, format, &Arc::clone(&scan.schema), scan, &ReadOptions::default())
     }
 }
 

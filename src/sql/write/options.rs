@@ -10,6 +10,9 @@ use crate::mapping::tensor_type::leaf_type;
 use crate::mapping::values::value_type;
 use crate::{Encodings, Format, Result, Storage};
 
+/// How the names of the settings of object stores start.
+const STORES: [&str; 3] = ["aws", "azure", "google"];
+
 /// How data is written, by `convert` and by `COPY`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -150,6 +153,9 @@ impl WriteOptions {
                     value.split(';').try_for_each(|part| options.set(option, part.trim()))?
                 }
                 Some(option) => options.set(option, value)?,
+                None if !STORES.iter().any(|store| key.starts_with(store)) => {
+                    options.set(key, value)?
+                }
                 None => {
                     (storage, options.has_storage_options) = (storage.with_option(key, value), true)
                 }

@@ -70,10 +70,18 @@ impl AnalyzerRule for CopyRule {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let rewrite = |plan: LogicalPlan| {
             let LogicalPlan::Copy(copy) = &plan else { return Ok(Transformed::no(plan)) };
+            let sources = crate::sql::provider::sources(&copy.input, &self.storage)?;
             let format = copy.file_type.get_ext().parse::<Format>().ok();
             let Some(format) =
                 format.filter(|format| !format.is_tabular() || self.formats.contains(format))
             else {
+                // DataFusion's own writer would truncate the file before the query has read it.
+                if let Ok(Some(existing)) =
+                    self.storage.locate(&copy.output_url).and_then(|target| target.stat())
+                    && sources.iter().any(|source| source.is_same_file(&existing))
+                {
+                    return plan_err!("{}: it is the source of this write", copy.output_url);
+                }
                 return Ok(Transformed::no(plan));
             };
             let (storage, options) = WriteOptions::from_sql(&self.storage, &copy.options)?;
@@ -84,7 +92,7 @@ impl AnalyzerRule for CopyRule {
             };
             let destination = Destination::new(storage.locate(&copy.output_url)?, options, format)?;
             let target = provider_as_source(Arc::new(CopyTarget {
-                sources: crate::sql::provider::sources(&copy.input)?,
+                sources,
                 schema: Arc::clone(copy.input.schema().inner()),
                 destination,
             }));

@@ -1,0 +1,126 @@
+//! `ORDER BY … LIMIT` over a scan.
+//!
+//! The scan adds each row's address, which becomes the last key of the sort. Ties then go to the
+//! earlier row, however the rows are dealt out, so pages neither repeat nor skip any. The scan is
+//! also told of the sort, so that it can drop rows that cannot win. Wide columns stay behind, and
+//! are fetched by address for the winners alone.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::projection::ProjectionExpr;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr};
+use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
+use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
+
+use super::Plan;
+use super::pushdown::has_lambda;
+use crate::sql::HurrayOptions;
+use crate::sql::scan::{ScanExec, Top, without_wrappers};
+
+/// Columns whose rows are at most this wide are cheaper to carry than to fetch again.
+const NARROW_BYTES: usize = 32;
+/// Past this many rows, fetching them one by one no longer beats scanning.
+const MAX_DEFERRED_ROWS: usize = 10_000;
+
+/// The new plan for `node`, if it takes some of the sorted rows of a scan.
+pub(super) fn plan(node: &Plan, options: &HurrayOptions) -> Result<Option<Plan>> {
+    if let Some(sort) = node.downcast_ref::<SortExec>().filter(|sort| sort.fetch().is_some()) {
+        return stable(sort, options);
+    }
+    // The last page may have only an `OFFSET`.
+    if let Some(offset) = node.downcast_ref::<GlobalLimitExec>()
+        && let Some(sort) = offset.input().downcast_ref::<SortExec>()
+        && let Some(sorted) = stable(sort, options)?
+    {
+        return replace_children_if_necessary(Arc::clone(node), vec![sorted]).map(Some);
+    }
+    Ok(None)
+}
+
+fn column(plan: &Plan, index: usize) -> ProjectionExpr {
+    let name = plan.schema().field(index).name().clone();
+    ProjectionExpr::new(Arc::new(Column::new(&name, index)), name)
+}
+
+fn last_column(plan: &Plan) -> ProjectionExpr {
+    column(plan, plan.schema().fields().len() - 1)
+}
+
+/// `plan` with a last column of addresses, if its rows come from a scan one by one.
+fn with_address(plan: &Plan) -> Result<Option<Plan>> {
+    if let Some(scan) = plan.downcast_ref::<ScanExec>() {
+        return Ok(Some(ScanExec::plan(scan.scan.clone().with_address())));
+    }
+    if let Some(projection) = plan.downcast_ref::<ProjectionExec>()
+        && !projection.expr().iter().any(|output| has_lambda(&output.expr))
+        && let Some(input) = with_address(projection.input())?
+    {
+        let outputs: Vec<_> =
+            projection.expr().iter().cloned().chain([last_column(&input)]).collect();
+        return Ok(Some(Arc::new(ProjectionExec::try_new(outputs, input)?)));
+    }
+    if let Some(filter) = plan.downcast_ref::<FilterExec>()
+        && filter.projection().is_none()
+        && !has_lambda(filter.predicate())
+        && let Some(input) = with_address(filter.input())?
+    {
+        return Ok(Some(Arc::new(
+            FilterExecBuilder::new(Arc::clone(filter.predicate()), input).build()?,
+        )));
+    }
+    Ok(None)
+}
+
+fn stable(sort: &SortExec, options: &HurrayOptions) -> Result<Option<Plan>> {
+    let Some(mut input) = with_address(sort.input())? else { return Ok(None) };
+    let mut keys = sort.expr().clone();
+    keys.push(PhysicalSortExpr::new_default(last_column(&input).expr).asc().nulls_last());
+    let sorted =
+        |input| Arc::new(SortExec::new(keys.clone(), input).with_fetch(sort.fetch())) as Plan;
+
+    if let Some(announced) = announce(sort, &input).filter(|_| options.pushdown) {
+        input = announced;
+    }
+    let scan = input.downcast_ref::<ScanExec>().filter(|_| options.pushdown && options.late_fetch);
+    let winners = match scan.map(|scan| (scan, late_columns(sort, scan))) {
+        Some((scan, late)) if !late.is_empty() => scan.defer(late, sorted),
+        _ => sorted(input),
+    };
+    let outputs: Vec<_> =
+        (0..sort.schema().fields().len()).map(|index| column(&winners, index)).collect();
+    Ok(Some(Arc::new(ProjectionExec::try_new(outputs, winners)?)))
+}
+
+/// Tells a scan of the top-k above it.
+fn announce(sort: &SortExec, input: &Plan) -> Option<Plan> {
+    let mut scan = input.downcast_ref::<ScanExec>()?.scan.clone();
+    let first = sort.expr().first();
+    let key: &Arc<dyn PhysicalExpr> = without_wrappers(&first.expr);
+    scan.top = Some(Top {
+        key: Arc::clone(&scan.exprs[key.downcast_ref::<Column>()?.index()]),
+        k: sort.fetch().filter(|_| scan.limit.is_none())?,
+        descending: first.options.descending,
+    });
+    Some(ScanExec::plan(scan))
+}
+
+/// The outputs of `scan` that are better fetched after the sort.
+fn late_columns(sort: &SortExec, scan: &ScanExec) -> Vec<usize> {
+    let dataset = &scan.scan.dataset;
+    let is_few = sort.fetch().is_some_and(|k| k <= MAX_DEFERRED_ROWS);
+    if !is_few || !dataset.fragments.iter().all(|fragment| fragment.is_seekable()) {
+        return Vec::new();
+    }
+    let keys: Vec<_> = sort.expr().iter().flat_map(|key| collect_columns(&key.expr)).collect();
+    let is_late = |&index: &usize| {
+        scan.source_column(index).is_some_and(|column| dataset.row_bytes(column) > NARROW_BYTES)
+            && keys.iter().all(|key| key.index() != index)
+    };
+    (0..scan.scan.exprs.len()).filter(is_late).collect()
+}

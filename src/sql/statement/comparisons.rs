@@ -1,0 +1,103 @@
+//! The types in which numbers and times are compared.
+//!
+//! A literal such as `0.1` is a double to DataFusion, so it equals no `FLOAT` and, past a few
+//! digits, no `DECIMAL`. Here it takes the type of what it is compared with. And a decimal is
+//! compared with a float as a float, since no decimal can hold NaN.
+
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::{BinaryExpr, Cast, Expr, cast, lit};
+
+use crate::sql::semantics::floats::is_comparison;
+use crate::sql::semantics::type_of;
+
+pub(super) fn align_operands(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let operands: Vec<&mut Expr> = match &mut expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(*op) => vec![left, right],
+        Expr::Between(between) => vec![&mut between.expr, &mut between.low, &mut between.high],
+        Expr::InList(list) => list.list.iter_mut().chain([&mut *list.expr]).collect(),
+        Expr::Case(case) if case.expr.is_some() => {
+            let values = case.when_then_expr.iter_mut().map(|(when, _)| when);
+            values.chain(&mut case.expr).map(|value| &mut **value).collect()
+        }
+        Expr::ScalarFunction(call) if call.name() == "round" => {
+            // The type of a rounded decimal must not change when the digits are cast and folded.
+            if let [_, Expr::Literal(digits @ ScalarValue::Int64(_), _)] = &mut call.args[..] {
+                *digits = digits.cast_to(&DataType::Int32)?;
+            }
+            Vec::new()
+        }
+        Expr::Cast(Cast { expr: text, field }) => {
+            if let DataType::Timestamp(TimeUnit::Nanosecond, zone) = field.data_type()
+                && is_far_time(text)
+            {
+                let wider = DataType::Timestamp(TimeUnit::Microsecond, zone.clone());
+                return Ok(cast(Expr::clone(text), wider));
+            }
+            Vec::new()
+        }
+        _ => Vec::new(),
+    };
+    align(operands, schema);
+    Ok(expr)
+}
+
+/// Whether `expr` spells a time that nanoseconds cannot hold, such as the year 9999.
+fn is_far_time(expr: &Expr) -> bool {
+    let fits = |text: &ScalarValue, unit| text.cast_to(&DataType::Timestamp(unit, None)).is_ok();
+    let text = expr.as_literal().filter(|value| value.data_type().is_string());
+    text.is_some_and(|text| !fits(text, TimeUnit::Nanosecond) && fits(text, TimeUnit::Microsecond))
+}
+
+fn double(expr: &Expr) -> Option<f64> {
+    if let ScalarValue::Float64(number) = expr.as_literal()? { *number } else { None }
+}
+
+/// The decimal that was written, if it is short enough to be compared with any other.
+fn as_decimal(number: f64) -> Option<ScalarValue> {
+    let text = number.to_string();
+    let scale = text.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+    let precision = text.bytes().filter(u8::is_ascii_digit).count();
+    let digits = text.replace('.', "").parse().ok().filter(|_| precision <= 19)?;
+    Some(ScalarValue::Decimal128(Some(digits), precision as u8, scale as i8))
+}
+
+fn align(mut operands: Vec<&mut Expr>, schema: &DFSchema) {
+    let others = operands.iter().filter(|operand| double(operand).is_none());
+    let mut types: Vec<_> = others.map(|operand| type_of(operand, schema)).collect();
+    types.dedup();
+    let has_decimal = types.iter().any(DataType::is_decimal);
+    let mut literals = operands.iter().filter_map(|operand| double(operand));
+    let float = if types.contains(&DataType::Float64) {
+        Some(DataType::Float64)
+    } else if types.contains(&DataType::Float32) {
+        let fits = |number: f64| number == 0.0 || (number as f32).is_normal();
+        Some(if literals.all(fits) { DataType::Float32 } else { DataType::Float64 })
+    } else if has_decimal && !literals.all(|number| as_decimal(number).is_some()) {
+        Some(DataType::Float64)
+    } else {
+        None
+    };
+    let time = types.iter().find_map(|data_type| match data_type {
+        DataType::Timestamp(_, zone) => {
+            Some(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
+        }
+        _ => None,
+    });
+    for operand in &mut operands {
+        let aligned = match (double(operand), &float, &time) {
+            (Some(number), Some(DataType::Float32), _) => Some(lit(number as f32)),
+            (Some(number), None, _) if has_decimal => as_decimal(number).map(lit),
+            (None, Some(float), _) if has_decimal && type_of(operand, schema).is_decimal() => {
+                Some(cast(Expr::clone(operand), float.clone()))
+            }
+            (None, _, Some(time)) if is_far_time(operand) => {
+                Some(cast(Expr::clone(operand), time.clone()))
+            }
+            _ => None,
+        };
+        if let Some(aligned) = aligned {
+            **operand = aligned;
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Spelling out syntax that DataFusion would misread or refuse.
+
+use std::ops::ControlFlow;
+
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr::LogicalPlanBuilder;
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
+};
+use datafusion::sql::parser::{CopyToSource, Statement};
+use datafusion::sql::sqlparser::ast::{
+    self, BinaryOperator, DataType, Distinct, ExactNumberInfo, Expr, Ident, JoinOperator,
+    ObjectName, Query, Select, SelectFlavor, SelectItem, Set, SetExpr, TableFactor, Value,
+    VisitorMut,
+};
+
+use super::tree::{self, Failure, flow};
+use crate::sql::provider::bare_path;
+
+pub(super) fn rewrite(statement: &mut Statement) -> Result<()> {
+    let partition_keys = match tree::explained(statement) {
+        Statement::CopyTo(copy) => {
+            if let CopyToSource::Relation(name) = &copy.source {
+                copy.source = CopyToSource::Query(tree::select_all_from(name.clone())?);
+            }
+            &mut copy.partitioned_by[..]
+        }
+        Statement::CreateExternalTable(create) => {
+            create.columns.iter_mut().for_each(|column| widen_float(&mut column.data_type));
+            &mut create.table_partition_cols
+        }
+        _ => &mut [],
+    };
+    partition_keys.iter_mut().for_each(unquote);
+    tree::visit(statement, &mut Rewriter)
+}
+
+/// DataFusion keeps the quotes of a partition key as part of its name.
+fn unquote(name: &mut String) {
+    for quote in ["\"", "`"] {
+        if let Some(inner) = name.strip_prefix(quote).and_then(|rest| rest.strip_suffix(quote)) {
+            *name = inner.replace(&quote.repeat(2), quote);
+            return;
+        }
+    }
+}
+
+/// `FLOAT(53)` asks for 53 bits.
+fn widen_float(data_type: &mut DataType) {
+    if matches!(data_type, DataType::Float(ExactNumberInfo::Precision(25..))) {
+        *data_type = DataType::Double(ExactNumberInfo::None);
+    }
+}
+
+fn text(value: &str) -> Box<Expr> {
+    Expr::value(Value::SingleQuotedString(value.to_owned())).into()
+}
+
+fn is_values(query: &Query) -> bool {
+    matches!(*query.body, SetExpr::Values(_))
+}
+
+struct Rewriter;
+
+impl VisitorMut for Rewriter {
+    type Break = Failure;
+
+    fn pre_visit_statement(&mut self, statement: &mut ast::Statement) -> ControlFlow<Failure> {
+        match statement {
+            ast::Statement::CreateTable(create) => {
+                create.columns.iter_mut().for_each(|column| widen_float(&mut column.data_type));
+            }
+            ast::Statement::Set(Set::SetTimeZone { local: false, value }) => {
+                *statement = ast::Statement::Set(Set::SingleAssignment {
+                    scope: None,
+                    hivevar: false,
+                    variable: vec![Ident::new("timezone")].into(),
+                    values: vec![value.clone()],
+                });
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Failure> {
+        if let TableFactor::Table { name, alias: alias @ None, .. } = table {
+            *alias = bare_path(name).map(tree::alias);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_relation(&mut self, name: &mut ObjectName) -> ControlFlow<Failure> {
+        if let Some(word) = bare_path(name) {
+            *name = vec![Ident::with_quote('\'', format!("./{word}"))].into();
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Failure> {
+        for table in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
+            if is_values(&table.query) {
+                flow(tree::nest(&mut table.query))?;
+            }
+        }
+        // An outer `ORDER BY` would replace the one by which `DISTINCT ON` picks its rows.
+        if let SetExpr::Query(inner) = &mut *query.body
+            && let SetExpr::Select(select) = &*inner.body
+            && matches!(select.distinct, Some(Distinct::On(_)))
+        {
+            flow(tree::nest(inner))?;
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Failure> {
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            select.flavor = SelectFlavor::Standard;
+            select.projection = vec![SelectItem::Wildcard(Default::default())];
+        }
+        for table in &mut select.from {
+            tree::for_each_join(table, &mut |operator| match operator {
+                JoinOperator::Semi(on) => *operator = JoinOperator::LeftSemi(on.clone()),
+                JoinOperator::Anti(on) => *operator = JoinOperator::LeftAnti(on.clone()),
+                _ => {}
+            });
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Failure> {
+        match expr {
+            Expr::Cast { data_type, .. } => widen_float(data_type),
+            Expr::AtTimeZone { timestamp, time_zone } => {
+                *expr = tree::call("timezone", [tree::take(time_zone), tree::take(timestamp)]);
+            }
+            // The pattern must match all of the text.
+            Expr::SimilarTo { pattern, .. } => {
+                let op = BinaryOperator::StringConcat;
+                let right = tree::take(pattern).into();
+                let left = Expr::BinaryOp { left: text("^(?:"), op: op.clone(), right }.into();
+                **pattern = Expr::BinaryOp { left, op, right: text(")$") };
+            }
+            // In brackets, a subquery would not see the tables of `WITH`.
+            Expr::Array(array) if array.elem.iter().any(tree::has_subquery) => {
+                *expr = tree::call("make_array", std::mem::take(&mut array.elem));
+            }
+            Expr::InSubquery { subquery, .. } | Expr::Subquery(subquery) if is_values(subquery) => {
+                flow(tree::nest(subquery))?;
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// Plans `FROM (VALUES …)`. Anywhere in an `INSERT`, DataFusion would cast it to the target's types.
+#[derive(Debug)]
+pub(crate) struct ValuesPlanner;
+
+impl RelationPlanner for ValuesPlanner {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        if let TableFactor::Derived { subquery, alias, sample: None, .. } = &relation
+            && let Query { with: None, order_by: None, limit_clause: None, fetch: None, .. } =
+                **subquery
+            && subquery.pipe_operators.is_empty()
+            && let SetExpr::Values(values) = &*subquery.body
+        {
+            let no_columns = DFSchema::empty();
+            let mut rows = Vec::new();
+            for row in &values.rows {
+                let cells =
+                    row.content.iter().map(|cell| context.sql_to_expr(cell.clone(), &no_columns));
+                rows.push(cells.collect::<Result<_>>()?);
+            }
+            let plan = LogicalPlanBuilder::values(rows)?.build()?;
+            return Ok(RelationPlanning::Planned(PlannedRelation::new(plan, alias.clone()).into()));
+        }
+        Ok(RelationPlanning::Original(relation.into()))
+    }
+}
