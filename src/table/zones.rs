@@ -31,7 +31,15 @@ pub(crate) struct ZoneStats {
 
 impl ZoneStats {
     pub(super) fn read(maps: &RecordBatch, column: usize) -> Option<Self> {
-        let part = |part: &str| maps.column_by_name(&format!("{column}.{part}"));
+        // The maps are in the order of their columns, of which there may be thousands.
+        let fields = maps.schema_ref().fields();
+        let number = |name: &str| name.split_once('.').and_then(|(number, _)| number.parse().ok());
+        let first = fields.partition_point(|field| number(field.name()) < Some(column));
+        let part = |part: &str| {
+            let name = format!("{column}.{part}");
+            let offset = fields[first..].iter().take(4).position(|field| *field.name() == name)?;
+            Some(maps.column(first + offset))
+        };
         // NaN sorts outside every bound, on the side of its sign.
         let has_nan =
             BooleanArray::from_unary(part("nans")?.as_primitive_opt::<UInt64Type>()?, |nans| {

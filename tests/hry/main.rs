@@ -19,4 +19,5 @@ mod queries;
 mod round_trip;
 mod s3;
 mod search;
+mod slt;
 mod support;

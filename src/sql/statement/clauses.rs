@@ -16,7 +16,7 @@ use datafusion::sql::sqlparser::ast::{
     Value, VisitorMut,
 };
 
-use super::tree::{self, Failure, flow};
+use super::tree::{self, Failure, flow, is_number};
 
 /// Aggregates that run as if `DISTINCT` were not there, by the start of their names.
 const NEVER_DISTINCT: [&str; 5] = ["approx_percentile_cont", "corr", "covar", "nth_value", "regr_"];
@@ -212,10 +212,6 @@ fn check_query(query: &mut Query) -> Result<()> {
         (sorts_groups, "an order or a position in |> AGGREGATE"),
         (is_set_operation && has_into, "INTO in a set operation"),
     ])
-}
-
-fn is_number(expr: &Expr) -> bool {
-    matches!(expr, Expr::Value(literal) if matches!(literal.value, Value::Number(..)))
 }
 
 fn check_select(select: &Select) -> Result<()> {

@@ -6,17 +6,44 @@
 
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::{BinaryExpr, Cast, Expr, cast, lit};
+use datafusion::logical_expr::{BinaryExpr, Cast, Expr, LogicalPlan, cast, lit};
 
 use crate::sql::semantics::floats::is_comparison;
-use crate::sql::semantics::type_of;
+use crate::sql::semantics::{rewrite_expressions, type_of};
 
-pub(super) fn align_operands(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
+/// Functions that give one of their arguments.
+const CHOICES: [&str; 5] = ["coalesce", "greatest", "least", "nullif", "nvl"];
+
+/// The alternatives of a choice, if one is a decimal. Others keep the type that DataFusion gives.
+fn with_decimal<'a>(alternatives: Vec<&'a mut Expr>, schema: &DFSchema) -> Vec<&'a mut Expr> {
+    let has_decimal = alternatives.iter().any(|expr| type_of(expr, schema).is_decimal());
+    if has_decimal { alternatives } else { Vec::new() }
+}
+
+/// Aligns the operands of one node. That can change the type of a choice, here or below.
+pub(super) fn align_all(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let has_decimals = |plan: &LogicalPlan| {
+        plan.schema().fields().iter().any(|field| field.data_type().is_decimal())
+    };
+    let plan = rewrite_expressions(plan, align_operands)?;
+    if has_decimals(&plan) { plan.recompute_schema() } else { Ok(plan) }
+}
+
+fn align_operands(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let operands: Vec<&mut Expr> = match &mut expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(*op) => vec![left, right],
         Expr::Between(between) => vec![&mut between.expr, &mut between.low, &mut between.high],
         Expr::InList(list) => list.list.iter_mut().chain([&mut *list.expr]).collect(),
-        Expr::Case(case) if case.expr.is_some() => {
+        Expr::ScalarFunction(call) if CHOICES.contains(&call.name()) => {
+            with_decimal(call.args.iter_mut().collect(), schema)
+        }
+        Expr::Case(case) => {
+            let results =
+                case.when_then_expr.iter_mut().map(|(_, then)| then).chain(&mut case.else_expr);
+            align(with_decimal(results.map(|result| &mut **result).collect(), schema), schema);
+            if case.expr.is_none() {
+                return Ok(expr);
+            }
             let values = case.when_then_expr.iter_mut().map(|(when, _)| when);
             values.chain(&mut case.expr).map(|value| &mut **value).collect()
         }

@@ -18,6 +18,7 @@ mod scope;
 mod secrets;
 mod syntax;
 mod tree;
+mod wide_tables;
 mod windows;
 mod zones;
 
@@ -35,7 +36,6 @@ pub use secrets::may_hold_secret;
 pub(super) use syntax::ValuesPlanner;
 
 use super::provider::follow_writes;
-use super::semantics::rewrite_expressions;
 
 /// Plans `statement` as `hry sql` does, giving each `$name` its value in `parameters`.
 ///
@@ -58,7 +58,11 @@ pub async fn plan(
     windows::inline(&mut statement)?;
     clauses::refuse_ignored(&mut statement, &state)?;
 
+    let placeholders = wide_tables::Placeholders::install(&mut state, &mut statement)?;
     let mut plan = names::plan(&state, statement).await?;
+    if let Some(placeholders) = placeholders {
+        plan = placeholders.expand(plan)?;
+    }
     if !parameters.is_empty() {
         plan = plan.with_param_values(parameters)?;
     }
@@ -66,7 +70,7 @@ pub async fn plan(
         follow_writes(&plan)?;
     }
     let mend = |node| {
-        let node = rewrite_expressions(node, comparisons::align_operands)?;
+        let node = comparisons::align_all(node)?;
         multisets::count_duplicates(node).map(Transformed::yes)
     };
     let plan = plan.transform_up_with_subqueries(mend)?.data;

@@ -13,6 +13,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::FieldRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
@@ -34,6 +35,7 @@ pub(super) async fn plan(state: &SessionState, mut statement: Statement) -> Resu
         match state.statement_to_plan(statement.clone()).await {
             // A file that cannot be opened would only fail again.
             Err(error) if !matches!(error.find_root(), DataFusionError::External(_)) => {}
+            Ok(plan) if has_unknown_sort_key(&plan)? => {}
             planned => return planned,
         }
     }
@@ -51,6 +53,19 @@ pub(super) async fn plan(state: &SessionState, mut statement: Statement) -> Resu
     }
     resolver.statement(&mut statement)?;
     state.statement_to_plan(statement).await
+}
+
+/// An `ORDER BY` by a column that does not exist gets through planning, and fails only later.
+fn has_unknown_sort_key(plan: &LogicalPlan) -> Result<bool> {
+    let mut found = false;
+    plan.apply_with_subqueries(|node| {
+        if let LogicalPlan::Sort(sort) = node {
+            let mut columns = sort.expr.iter().flat_map(|key| key.expr.column_refs());
+            found |= columns.any(|column| !sort.input.schema().has_column(column));
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(found)
 }
 
 /// A named table or a table function, without what does not change its columns.

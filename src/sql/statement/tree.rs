@@ -173,3 +173,7 @@ pub(super) fn has_subquery(expr: &Expr) -> bool {
     };
     visit_expressions(expr, stop_at_subquery).is_break()
 }
+
+pub(super) fn is_number(expr: &Expr) -> bool {
+    matches!(expr, Expr::Value(literal) if matches!(literal.value, Value::Number(..)))
+}
