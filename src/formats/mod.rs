@@ -1,7 +1,10 @@
 //! The codecs of single files, and how a file's format is recognised.
 
+mod claims;
+mod codec;
 mod dictionary;
 pub(crate) mod ipc;
+mod ipc_reader;
 pub(crate) mod numpy;
 pub(crate) mod parquet;
 pub(crate) mod safetensors;

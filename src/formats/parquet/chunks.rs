@@ -7,7 +7,6 @@ use std::sync::Arc;
 use arrow::buffer::Buffer;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use parquet::file::reader::{ChunkReader, Length};
 
 use crate::Result;
 use crate::error::invalid;
@@ -73,27 +72,27 @@ impl Chunks {
                 .range
                 .end
                 .min((start + self.window_bytes).max(end.saturating_add(LOCAL_WINDOW)));
-            *window = (start, shared(self.source.read_one(start..end.max(ahead.min(self.len())))?));
+            *window =
+                (start, shared(self.source.read_one(start..end.max(ahead.min(self.file_size())))?));
         }
         Ok(window.1.slice((start - window.0) as usize..))
     }
-}
 
-impl Length for Chunks {
-    fn len(&self) -> u64 {
-        self.source.object().size
-    }
-}
-
-impl ChunkReader for Chunks {
-    type T = Cursor;
-
-    fn get_read(&self, start: u64) -> parquet::errors::Result<Cursor> {
-        Ok(Cursor { chunks: self.clone(), position: start, held: Bytes::new() })
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
+    pub fn bytes(&self, start: u64, length: usize) -> Result<Bytes> {
         Ok(self.at(start, length)?.slice(..length))
+    }
+
+    pub fn cursor(&self, start: u64) -> Cursor {
+        Cursor { chunks: self.clone(), position: start, held: Bytes::new() }
+    }
+
+    /// Whether a chunk of this length can be read twice without another request to a store.
+    pub fn can_reread(&self, length: u64) -> bool {
+        length <= self.window_bytes || !self.source.object().location.is_remote()
+    }
+
+    pub fn file_size(&self) -> u64 {
+        self.source.object().size
     }
 }
 
@@ -105,7 +104,7 @@ pub(super) struct Cursor {
 
 impl Read for Cursor {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if self.held.is_empty() && self.position < self.chunks.len() {
+        if self.held.is_empty() && self.position < self.chunks.file_size() {
             self.held = self.chunks.at(self.position, 1)?;
         }
         let read = (&self.held[..]).read(out)?;

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use arrow::array::{ArrayData, ArrayRef, BooleanBufferBuilder, FixedSizeListArray, make_array};
 use arrow::buffer::{Buffer, MutableBuffer, NullBuffer};
 use arrow::datatypes::{DataType, FieldRef};
-use bytes::Bytes;
 use parquet::basic::{Encoding, Repetition, Type};
-use parquet::column::page::{Page, PageReader};
+use parquet::column::page::Page;
 use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::serialized_reader::SerializedPageReader;
-use parquet::schema::types::ColumnDescriptor;
+use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
 use super::chunks::Chunks;
+use super::pages::Pages;
+use super::row_limit::RowLimit;
 use super::runs::{self, Run};
+use super::sections::{Sections, level_bits, truncated};
 use crate::Result;
-use crate::error::{ensure, invalid};
+use crate::error::ensure;
+use crate::formats::claims::max_row_bytes;
 use crate::mapping::rows::{Shapes, TensorRows};
 use crate::mapping::values::{fixed_width_array, value_type};
 
@@ -38,8 +40,28 @@ pub(super) fn dense_child<'a>(
     (leaf.max_rep_level() == 1).then_some((child, stored))
 }
 
+/// This reader expands a page whole, and with runs a tiny page can hold all of a vast chunk.
+fn has_small_pages(chunks: &Chunks, chunk: &ColumnChunkMetaData) -> Result<bool> {
+    let max_values = max_row_bytes(chunks.file_size()) / 8;
+    if chunk.num_values() as u64 <= max_values {
+        return Ok(true);
+    }
+    // The file has under a bit for each value, so looking ahead costs little unless it is remote.
+    if !chunks.can_reread(chunk.compressed_size() as u64) {
+        return Ok(false);
+    }
+    let mut pages = Pages::new(chunks, chunk, None)?;
+    while let Some(page) = pages.next_page()? {
+        if u64::from(page.num_values()) > max_values {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 pub(super) struct DenseReader {
-    pages: SerializedPageReader<Chunks>,
+    pages: Pages,
+    leaf: ColumnDescPtr,
     data_type: DataType,
     child: FieldRef,
     stored_width: usize,
@@ -60,7 +82,6 @@ impl DenseReader {
         chunks: &Chunks,
         chunk: &ColumnChunkMetaData,
         data_type: &DataType,
-        rows: usize,
     ) -> Result<Option<Self>> {
         use Encoding::*;
         let leaf = chunk.column_descr();
@@ -70,9 +91,14 @@ impl DenseReader {
         let Some((child, stored_width)) = dense_child(data_type, leaf).filter(|_| known) else {
             return Ok(None);
         };
+        if !has_small_pages(chunks, chunk)? {
+            return Ok(None);
+        }
+        let row_limit = RowLimit::new(chunk, Vec::new(), chunks.file_size());
         let defined = leaf.max_def_level() as u32;
         Ok(Some(Self {
-            pages: SerializedPageReader::new(Arc::new(chunks.clone()), chunk, rows, None)?,
+            pages: Pages::new(chunks, chunk, row_limit)?,
+            leaf: chunk.column_descr_ptr(),
             data_type: data_type.clone(),
             child: Arc::clone(child),
             stored_width,
@@ -95,10 +121,11 @@ impl DenseReader {
 
     /// The next `rows` rows. `expected_bytes` is a hint of their size.
     pub fn next(&mut self, rows: usize, expected_bytes: usize) -> Result<ArrayRef> {
-        self.values
-            .reserve((expected_bytes + (2 << 20)).saturating_sub(self.values.len()).min(32 << 20));
+        self.values.reserve(
+            expected_bytes.saturating_add(2 << 20).saturating_sub(self.values.len()).min(32 << 20),
+        );
         while self.starts.len() <= rows
-            && let Some(page) = self.pages.get_next_page()?
+            && let Some(page) = self.pages.next_page()?
         {
             self.decode(page)?;
         }
@@ -148,38 +175,22 @@ impl DenseReader {
     }
 
     fn decode(&mut self, page: Page) -> Result<()> {
-        let truncated = || invalid!("a Parquet page is truncated");
-        let (count, encoding, mut body) =
-            (page.num_values() as usize, page.encoding(), page.buffer().clone());
-        let mut section = |length: Option<u32>| -> Result<Bytes> {
-            let length = length
-                .or_else(|| bytes::Buf::try_get_u32_le(&mut body).ok())
-                .ok_or_else(truncated)? as usize;
-            (length <= body.len()).then(|| body.split_to(length)).ok_or_else(truncated)
-        };
-        let (repetitions, definitions) = match page {
-            Page::DictionaryPage { .. } => {
-                self.dictionary = body
-                    .chunks_exact(self.stored_width)
-                    .flat_map(|value| &value[..self.width])
-                    .copied()
-                    .collect();
-                return Ok(());
-            }
-            Page::DataPage { .. } => (section(None)?, section(None)?),
-            Page::DataPageV2 { rep_levels_byte_len, def_levels_byte_len, .. } => {
-                (section(Some(rep_levels_byte_len))?, section(Some(def_levels_byte_len))?)
-            }
-        };
+        if page.is_dictionary_page() {
+            let entries = page.buffer().chunks_exact(self.stored_width);
+            self.dictionary = entries.flat_map(|value| &value[..self.width]).copied().collect();
+            return Ok(());
+        }
+        let count = page.num_values() as usize;
+        let Sections { repetitions, definitions, values } = Sections::of(&page, &self.leaf)?;
         let (empty, defined) = self.levels;
         // The levels at which a row starts, and those that are not a value.
         let (mut row_levels, mut gaps, mut at) = (Vec::new(), Vec::new(), 0);
-        runs::decode(&repetitions, 1, count, |run| {
+        runs::decode(repetitions, 1, count, |run| {
             for_each_other(run, 1, &mut at, |level, _| row_levels.push(level))
         })?;
         at = 0;
-        let bits = defined.ilog2() as usize + 1;
-        runs::decode(&definitions, bits, count, |run| {
+        let bits = level_bits(self.leaf.max_def_level());
+        runs::decode(definitions, bits, count, |run| {
             for_each_other(run, defined, &mut at, |level, value| gaps.push((level, value)))
         })?;
 
@@ -200,7 +211,7 @@ impl DenseReader {
                     .push(later_gaps.peek().is_none_or(|gap| gap.0 != level || gap.1 >= empty));
             }
         }
-        self.append_values(&body, encoding, count - gaps.len())?;
+        self.append_values(values, page.encoding(), count - gaps.len())?;
         // Null elements take no room in the page, so the values after each move up.
         let width = self.width;
         if nulls_before < self.null_elements.len() {
@@ -225,9 +236,7 @@ impl DenseReader {
             return Ok(());
         }
         if encoding == Encoding::PLAIN {
-            let plain = body
-                .get(..count * self.stored_width)
-                .ok_or_else(|| invalid!("a Parquet page is truncated"))?;
+            let plain = body.get(..count * self.stored_width).ok_or_else(truncated)?;
             match (self.width, self.stored_width) {
                 (1, _) => self.values.extend(plain.as_chunks::<4>().0.iter().map(|value| value[0])),
                 (2, 4) => self.values.extend(

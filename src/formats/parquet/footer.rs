@@ -4,17 +4,23 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use hry_core::limits::check_expansion;
 use parquet::arrow::ARROW_SCHEMA_META_KEY;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
 
 use super::chunks::shared;
-use crate::error::invalid;
+use super::thrift;
+use crate::error::{ensure, invalid};
+use crate::formats::claims::check_schema;
 use crate::mapping::tensor_type::{list_child, map_children, retyped};
 use crate::store::Ends;
 use crate::store::Source;
 use crate::{Error, Result};
+
+/// The length of the footer, and the magic.
+const TRAILER_BYTES: usize = 8;
 
 fn unreadable(error: ParquetError) -> Error {
     invalid!("the parquet crate cannot read it, or it is truncated: {error}")
@@ -22,8 +28,10 @@ fn unreadable(error: ParquetError) -> Error {
 
 pub(super) fn read(source: &Source, mut ends: Ends) -> Result<ArrowReaderMetadata> {
     let metadata = Arc::new(with_true_row_count(parse(source, &mut ends)?));
+    check_row_counts(&metadata, source.object().size)?;
     let read = ArrowReaderMetadata::try_new(Arc::clone(&metadata), ArrowReaderOptions::new())
         .map_err(unreadable)?;
+    check_schema(read.schema(), source.object().size)?;
     let Some(written) = written_schema(metadata.file_metadata()) else { return Ok(read) };
     let fields = read
         .schema()
@@ -41,16 +49,35 @@ pub(super) fn read(source: &Source, mut ends: Ends) -> Result<ArrowReaderMetadat
 }
 
 fn parse(source: &Source, ends: &mut Ends) -> Result<ParquetMetaData> {
-    let (size, mut reader) = (source.object().size, ParquetMetaDataReader::new());
-    while let Err(error) = reader.try_parse_sized(&shared(ends.tail.clone()), size) {
-        match error {
-            ParquetError::NeedMoreData(length) if length > ends.tail.len() => {
-                ends.extend_to(source, size - length as u64)?
-            }
-            other => return Err(unreadable(other)),
+    let size = source.object().size;
+    // If there is no such length, the crate says what is wrong.
+    if let Some(length) = length_with_trailer(&ends.tail).filter(|&length| length as u64 <= size) {
+        if length > ends.tail.len() {
+            ends.extend_to(source, size - length as u64)?;
         }
+        thrift::check_footer(&ends.tail[ends.tail.len() - length..])?;
     }
+    let mut reader = ParquetMetaDataReader::new();
+    reader.try_parse_sized(&shared(ends.tail.clone()), size).map_err(unreadable)?;
     Ok(reader.finish()?)
+}
+
+fn length_with_trailer(tail: &[u8]) -> Option<usize> {
+    let length = tail.strip_suffix(b"PAR1")?.last_chunk()?;
+    Some(u32::from_le_bytes(*length) as usize + TRAILER_BYTES)
+}
+
+/// Every row has a value, or a NULL, in every leaf.
+fn check_row_counts(metadata: &ParquetMetaData, file_size: u64) -> Result<()> {
+    for group in metadata.row_groups() {
+        let rows = group.num_rows();
+        let values = group.columns().iter().map(|chunk| chunk.num_values()).min().unwrap_or(rows);
+        ensure!(
+            (0..=values).contains(&rows),
+            "it is damaged: a row group claims {rows} rows, and a column of it {values} values"
+        );
+    }
+    Ok(check_expansion(file_size, metadata.file_metadata().num_rows() as u64, "rows")?)
 }
 
 /// Some writers leave the file's count at 0, and the reader would then read no rows.

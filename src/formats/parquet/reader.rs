@@ -5,22 +5,25 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, SchemaRef};
-use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::basic::Type;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
 use super::chunks::Chunks;
 use super::dense_reader::DenseReader;
 use super::footer;
+use super::general_reader::GeneralReader;
+use super::group_reader::GroupReader;
+use super::pages::value_bytes;
+use super::sections::level_bits;
 use crate::Result;
-use crate::error::{Context, invalid};
+use crate::formats::claims::largest_null_bytes;
 use crate::formats::ipc::logical_batch;
 use crate::formats::{BatchFile, Batches};
 use crate::mapping::import::logical_schema;
 use crate::store::{Ends, Object, ReadOptions, Source};
-use crate::table::{BATCH_BYTES, ZoneStats, row_bytes};
+use crate::table::{BATCH_BYTES, ZoneStats};
 
 const MAX_BATCH_ROWS: usize = 1 << 16;
 
@@ -35,19 +38,31 @@ pub(crate) struct ParquetFile {
 
 /// About how many bytes a chunk decodes to. Dictionaries and runs make the stored size no guide.
 fn decoded_bytes(chunk: &ColumnChunkMetaData) -> u64 {
-    let width = match chunk.column_type() {
-        Type::BOOLEAN => 1,
-        Type::INT32 | Type::FLOAT => 4,
-        Type::FIXED_LEN_BYTE_ARRAY => chunk.column_descr().type_length().into(),
-        _ => 8,
-    };
-    let text = chunk.unencoded_byte_array_data_bytes().unwrap_or(0);
+    let width = value_bytes(chunk.column_descr()) as i64;
+    let text =
+        chunk.unencoded_byte_array_data_bytes().or_else(|| repeated_text(chunk)).unwrap_or(0);
     chunk
         .num_values()
         .saturating_mul(width)
         .saturating_add(text)
         .max(chunk.uncompressed_size())
         .max(0) as u64
+}
+
+/// The text of a chunk that uses each entry of its dictionary equally often. DuckDB does not
+/// measure its text, but it counts the entries.
+fn repeated_text(chunk: &ColumnChunkMetaData) -> Option<i64> {
+    chunk.dictionary_page_offset().filter(|_| chunk.column_type() == Type::BYTE_ARRAY)?;
+    let stats = chunk.statistics()?;
+    let entries = i64::try_from(stats.distinct_count_opt()?).ok()?;
+    let leaf = chunk.column_descr();
+    let code_bits = entries.checked_ilog2()? as usize + 1;
+    let bits = code_bits + level_bits(leaf.max_def_level()) + level_bits(leaf.max_rep_level());
+    // What the codes and levels do not take is the dictionary.
+    let code_bytes = chunk.num_values().saturating_mul(bits as i64) / 8;
+    let dictionary_bytes = chunk.uncompressed_size().saturating_sub(code_bytes).max(0);
+    let nulls = stats.null_count_opt().unwrap_or(0) as i64;
+    Some((dictionary_bytes / entries).saturating_mul(chunk.num_values().saturating_sub(nulls)))
 }
 
 impl ParquetFile {
@@ -79,8 +94,8 @@ impl ParquetFile {
             .iter()
             .map(|&leaf| decoded_bytes(group.column(leaf)))
             .fold(0, u64::saturating_add);
-        (bytes.div_ceil(group.num_rows().max(1) as u64) as usize)
-            .max(row_bytes(self.schema.field(column).data_type()))
+        let average = bytes.div_ceil(group.num_rows().max(1) as u64);
+        average.max(largest_null_bytes(self.schema.field(column).data_type())) as usize
     }
 }
 
@@ -136,10 +151,12 @@ impl BatchFile for ParquetFile {
             (&self.groups()[zone], Arc::new(self.metadata.schema().project(columns)?));
         let widths: Vec<_> =
             columns.iter().map(|&column| self.row_bytes_in(group, column)).collect();
-        let batch_rows = (BATCH_BYTES
-            / widths.iter().fold(1, |sum: usize, &width| sum.saturating_add(width)))
-        .clamp(1, MAX_BATCH_ROWS);
-        let mut left = group.num_rows().max(0) as usize;
+        let group_rows = group.num_rows() as usize;
+        if group_rows == 0 {
+            return Ok(Box::new(std::iter::empty()));
+        }
+        let row_bytes = widths.iter().copied().fold(1, usize::saturating_add);
+        let batch_rows = (BATCH_BYTES / row_bytes).clamp(1, MAX_BATCH_ROWS).min(group_rows);
         let ranges = columns
             .iter()
             .flat_map(|&column| &self.leaves[column])
@@ -151,54 +168,28 @@ impl BatchFile for ParquetFile {
             ranges.map(|(start, length)| start..start.saturating_add(length)).collect(),
         )?;
 
-        let (mut dense, mut general) = (Vec::new(), Vec::new());
-        for (&column, field) in columns.iter().zip(stored.fields()) {
-            let reader = DenseReader::new(
-                &chunks,
-                group.column(self.leaves[column][0]),
-                field.data_type(),
-                left,
-            )?;
-            general.extend(self.leaves[column].iter().filter(|_| reader.is_none()));
-            dense.push(reader);
-        }
-        let builder =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(chunks, self.metadata.clone());
-        let mask = ProjectionMask::leaves(self.metadata.parquet_schema(), general);
-        let mut general = builder
-            .with_projection(mask)
-            .with_row_groups(vec![zone])
-            .with_batch_size(batch_rows)
-            .build()?;
-        let schema = Arc::new(self.schema.project(columns)?);
-        let mut next = move |rows: usize| {
-            let others = general
-                .next()
-                .transpose()
-                .map_err(|error| match error {
-                    arrow::error::ArrowError::ParquetError(cause) => {
-                        invalid!("the parquet crate cannot read it: {cause}")
-                    }
-                    other => other.into(),
-                })?
-                .filter(|batch| batch.num_rows() == rows);
-            let others = others
-                .ok_or_else(|| invalid!("a Parquet column has fewer rows than its row group"))?;
-            let (mut others, mut arrays) = (others.columns().iter().cloned(), Vec::new());
-            for ((reader, width), field) in dense.iter_mut().zip(&widths).zip(stored.fields()) {
-                let own = reader.as_mut().map(|reader| reader.next(rows, rows * width)).transpose();
-                arrays.extend(own.in_column(field.name())?.or_else(|| others.next()));
+        let mut dense = Vec::new();
+        let mut general = Vec::new();
+        for ((&column, field), width) in columns.iter().zip(stored.fields()).zip(widths) {
+            let leaves = &self.leaves[column][..];
+            let reader = DenseReader::new(&chunks, group.column(leaves[0]), field.data_type())?;
+            if reader.is_none() {
+                general.push((column, leaves));
             }
+            dense.push((reader, width));
+        }
+        let general = GeneralReader::new(&chunks, &self.metadata, group, &general, batch_rows)?;
+        let file_size = self.object.size;
+        let reader = GroupReader { stored: Arc::clone(&stored), dense, general, file_size };
+        let schema = Arc::new(self.schema.project(columns)?);
+        let logical = move |(rows, arrays)| {
             let options = RecordBatchOptions::new().with_row_count(Some(rows));
             logical_batch(
                 &RecordBatch::try_new_with_options(Arc::clone(&stored), arrays, &options)?,
                 &schema,
             )
         };
-        Ok(Box::new(std::iter::from_fn(move || {
-            let rows = left.min(batch_rows);
-            left -= rows;
-            (rows > 0).then(|| next(rows))
-        })))
+        let batches = reader.batches(group_rows, batch_rows);
+        Ok(Box::new(batches.map(move |batch| logical(batch?))))
     }
 }

@@ -1,7 +1,8 @@
 //! Parquet's hybrid of run-length encoding and bit packing.
 
+use super::sections::truncated;
 use crate::Result;
-use crate::error::{ensure, invalid};
+use crate::error::ensure;
 
 pub(super) enum Run<'a> {
     Repeated(u32, usize),
@@ -15,7 +16,6 @@ pub(super) fn decode(
     mut count: usize,
     mut visit: impl FnMut(Run),
 ) -> Result<()> {
-    let truncated = || invalid!("a Parquet page is truncated");
     ensure!(bits <= 32, "a Parquet page has values of {bits} bits");
     let (mut literals, mut padded) = (Vec::new(), Vec::new());
     while count > 0 {
@@ -58,6 +58,12 @@ pub(super) fn decode(
         count -= taken;
     }
     Ok(())
+}
+
+pub(super) fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
+    let last = bytes.iter().position(|byte| byte & 0x80 == 0)?;
+    let groups = bytes.split_off(..=last)?;
+    Some(groups.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7F)))
 }
 
 pub(super) fn put_varint(out: &mut Vec<u8>, mut value: usize) {
