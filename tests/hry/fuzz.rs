@@ -210,6 +210,7 @@ fn companion_tensors() {
 fn other_formats() {
     let reader = Reader::new();
     let mut files = seed_files(&reader.sandbox, "parquet");
+    files.extend(seed_files(&reader.sandbox, "arrow"));
     reader.sandbox.write_vectors("v.parquet", 0..2);
     for name in ["x.safetensors", "x.npz", "x.hrrys", "x.parquet"] {
         convert(&reader.sandbox.path("v.parquet"), &reader.sandbox.path(name), &overwriting())

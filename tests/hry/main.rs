@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod c_example;
+mod claimed_sizes;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod directories;
