@@ -7,18 +7,10 @@ use arrow::datatypes::{DataType, Schema};
 
 use crate::Result;
 use crate::error::ensure;
-use crate::table::row_bytes;
-
-/// A row may take this much, or [`MAX_ROW_EXPANSION`] times the size of its file.
-const FREE_ROW_BYTES: u64 = 128 << 20;
-const MAX_ROW_EXPANSION: u64 = 64;
+use crate::table::{max_row_bytes, row_bytes};
 
 /// A page or buffer that claims no more than this is left for its codec to check.
 pub(super) const FREE_DECOMPRESSED_BYTES: u64 = 8 << 20;
-
-pub(super) fn max_row_bytes(file_size: u64) -> u64 {
-    FREE_ROW_BYTES.max(file_size.saturating_mul(MAX_ROW_EXPANSION))
-}
 
 /// A NULL of a fixed-size type takes no room in a file and its full size in memory, and planning
 /// a query makes one of each column.

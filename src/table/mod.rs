@@ -26,7 +26,7 @@ pub(crate) use file_writer::{Container, HurrayWriter};
 pub(crate) use reader::TensorReader;
 pub(crate) use selection::Selection;
 pub(crate) use verify::verify;
-pub(crate) use view::{Table, row_bytes};
+pub(crate) use view::{Table, max_row_bytes, row_bytes};
 pub(crate) use writer::TableWriter;
 pub(crate) use zones::ZoneStats;
 

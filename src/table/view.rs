@@ -22,7 +22,7 @@ use crate::store::{ReadOptions, Source};
 const FREE_ROW_BYTES: u64 = 128 << 20;
 const MAX_ROW_EXPANSION: u64 = 64;
 
-pub(super) fn max_row_bytes(file_size: u64) -> u64 {
+pub(crate) fn max_row_bytes(file_size: u64) -> u64 {
     FREE_ROW_BYTES.max(file_size.saturating_mul(MAX_ROW_EXPANSION))
 }
 

@@ -44,8 +44,8 @@ fn version_1_reads_as_its_source_does() {
 fn a_later_version_is_refused() {
     let (sandbox, file) = (Sandbox::new(), fs::read(format!("{GOLDEN}/table.hry")).unwrap());
     assert!(with_manifest(&file, |_, _| {}) == file);
-    fs::write(sandbox.path("t.hry"), with_manifest(&file, |version, _| *version = 2)).unwrap();
-    sandbox.fails(&["sql", "SELECT * FROM 't.hry'"], &["t.hry", "version 2", "upgrade"]);
+    fs::write(sandbox.path("t.hry"), with_manifest(&file, |version, _| *version = 3)).unwrap();
+    sandbox.fails(&["sql", "SELECT * FROM 't.hry'"], &["t.hry", "version 3", "upgrade"]);
 }
 
 #[test]

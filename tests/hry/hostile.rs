@@ -150,7 +150,8 @@ fn an_offset_that_claims_vast_lists_is_refused() {
     let at = bytes.windows(offsets.len()).position(|window| window == offsets).unwrap();
     bytes[at + 16..at + 24].copy_from_slice(&(1u64 << 40).to_le_bytes());
     std::fs::write(sandbox.path("t.hry"), bytes).unwrap();
-    sandbox.fails(&["sql", "SELECT * FROM 't.hry'"], &["`v`", "past the limit"]);
+    let unchecked = "SET hurray.verify_checksums = false; SELECT * FROM 't.hry'";
+    sandbox.fails(&["sql", unchecked], &["`v`", "past the limit"]);
 }
 
 #[test]

@@ -17,9 +17,9 @@ use super::runs::{self, Run};
 use super::sections::{Sections, level_bits, truncated};
 use crate::Result;
 use crate::error::ensure;
-use crate::formats::claims::max_row_bytes;
 use crate::mapping::rows::{Shapes, TensorRows};
 use crate::mapping::values::{fixed_width_array, value_type};
+use crate::table::max_row_bytes;
 
 /// The child of a list of numbers, and the bytes that Parquet stores each in.
 pub(super) fn dense_child<'a>(

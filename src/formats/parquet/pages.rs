@@ -16,7 +16,7 @@ use super::sections::{Sections, truncated};
 use super::stored_pages::StoredPages;
 use crate::Result;
 use crate::error::ensure;
-use crate::formats::claims::max_row_bytes;
+use crate::table::max_row_bytes;
 
 /// About how many bytes a value of this leaf decodes to, besides any text.
 pub(super) fn value_bytes(leaf: &ColumnDescriptor) -> u64 {

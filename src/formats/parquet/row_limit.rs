@@ -14,8 +14,9 @@ use super::runs::{self, Run};
 use super::sections::{Sections, level_bits};
 use crate::Result;
 use crate::error::ensure;
-use crate::formats::claims::{max_row_bytes, null_bytes};
+use crate::formats::claims::null_bytes;
 use crate::mapping::tensor_type::list_child;
+use crate::table::max_row_bytes;
 
 /// What an item is padded to, by its definition level.
 pub(super) type Padding = Vec<u64>;

@@ -1,10 +1,12 @@
-//! Computing tensor functions below sorts, windows and aggregates, which then need not carry the
-//! tensors. From there the functions move on into the scan.
+//! Computing keys and arguments below sorts, windows and aggregates, which then need not carry the
+//! tensors or texts that those are made from. From there the work moves on into the scan.
+//!
+//! DataFusion also fails to see that rows are sorted by some computed keys, and refuses the plan.
 
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, Result};
+use datafusion::common::{Column, DFSchema, ExprSchema, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{
     Aggregate, Expr, Filter, LogicalPlan, LogicalPlanBuilder, Projection, Window,
@@ -12,14 +14,15 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 
 use crate::sql::functions::needs_shape;
+use crate::sql::semantics::internal::Internal;
 use crate::sql::semantics::{all_columns, map_named_expressions, type_of};
 
 #[derive(Debug)]
-pub(super) struct HoistTensorCalls;
+pub(super) struct HoistComputations;
 
-impl AnalyzerRule for HoistTensorCalls {
+impl AnalyzerRule for HoistComputations {
     fn name(&self) -> &str {
-        "hurray_hoist_tensor_calls"
+        "hurray_hoist_computations"
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
@@ -40,6 +43,30 @@ fn has_tensor_call(expr: &Expr) -> bool {
         Ok(matches!(expr, Expr::ScalarFunction(call) if needs_shape(&call.func, 0).is_some()))
     };
     expr.exists(is_call).unwrap_or(false) && !expr.contains_outer()
+}
+
+fn is_computed_key(key: &Expr) -> bool {
+    let is_grouped =
+        |expr: &Expr| Ok(matches!(expr, Expr::AggregateFunction(_) | Expr::WindowFunction(_)));
+    !matches!(key, Expr::Column(_))
+        && !Internal::Canonical.is_outermost_in(key)
+        && key.any_column_refs()
+        && !key.contains_outer()
+        && !key.exists(is_grouped).unwrap_or(true)
+}
+
+/// Whether `argument` is a number or the like, which a function makes from a text or a list.
+fn shrinks_its_input(argument: &Expr, input: &DFSchema) -> bool {
+    let is_call = |expr: &Expr| {
+        Ok(matches!(expr, Expr::ScalarFunction(call) if Internal::of(&call.func).is_none()))
+    };
+    let is_wide = |column: &Column| {
+        input.field_from_column(column).is_ok_and(|field| !field.data_type().is_primitive())
+    };
+    type_of(argument, input).is_primitive()
+        && argument.exists(is_call).unwrap_or(false)
+        && argument.column_refs().into_iter().any(is_wide)
+        && !argument.contains_outer()
 }
 
 /// The expressions that become columns of a projection.
@@ -81,7 +108,7 @@ impl Hoisted {
 fn below_sort(plan: LogicalPlan) -> Result<LogicalPlan> {
     let LogicalPlan::Sort(mut sort) = plan else { return Ok(plan) };
     let mut hoisted = Hoisted::new("sort_key");
-    for key in sort.expr.iter_mut().filter(|key| has_tensor_call(&key.expr)) {
+    for key in sort.expr.iter_mut().filter(|key| is_computed_key(&key.expr)) {
         key.expr = hoisted.add(std::mem::take(&mut key.expr));
     }
     if hoisted.exprs.is_empty() {
@@ -99,7 +126,7 @@ fn below_aggregate(mut aggregate: Aggregate) -> Result<LogicalPlan> {
         // A filter may be what keeps an argument from failing.
         if let Expr::AggregateFunction(function) = call
             && let ([argument], None) = (&mut function.params.args[..], &function.params.filter)
-            && has_tensor_call(argument)
+            && (has_tensor_call(argument) || shrinks_its_input(argument, aggregate.input.schema()))
         {
             *argument = hoisted.add(std::mem::take(argument));
             *call = std::mem::take(call).alias(name);
@@ -120,7 +147,7 @@ fn hoist_parts(expr: Expr, input: &DFSchema, hoisted: &mut Hoisted) -> Result<Ex
         let is_wanted = !is_container
             && (matches!(expr, Expr::ScalarSubquery(_))
                 || (has_tensor_call(&expr) && !type_of(&expr, input).is_nested()));
-        if is_wanted && expr.column_refs().into_iter().all(|column| input.has_column(column)) {
+        if is_wanted && is_made_from(&expr, input) {
             return Ok(Transformed::new(hoisted.add(expr), true, TreeNodeRecursion::Jump));
         }
         let is_guard = expr.short_circuits()
@@ -129,6 +156,25 @@ fn hoist_parts(expr: Expr, input: &DFSchema, hoisted: &mut Hoisted) -> Result<Ex
         Ok(Transformed::new(expr, false, next))
     };
     Ok(expr.transform_down(hoist)?.data)
+}
+
+fn hoist_window_keys(call: Expr, input: &DFSchema, hoisted: &mut Hoisted) -> Result<Expr> {
+    let hoist = |mut expr: Expr| {
+        let Expr::WindowFunction(call) = &mut expr else { return Ok(Transformed::no(expr)) };
+        let call = &mut call.params;
+        let sort_keys = call.order_by.iter_mut().map(|key| &mut key.expr);
+        for key in call.partition_by.iter_mut().chain(sort_keys) {
+            if is_computed_key(key) && is_made_from(key, input) {
+                *key = hoisted.add(std::mem::take(key));
+            }
+        }
+        Ok(Transformed::yes(expr))
+    };
+    Ok(call.transform_down(hoist)?.data)
+}
+
+fn is_made_from(expr: &Expr, input: &DFSchema) -> bool {
+    expr.column_refs().into_iter().all(|column| input.has_column(column))
 }
 
 /// For a select list over windows, which may have the filter of `QUALIFY` between them.
@@ -150,7 +196,10 @@ fn below_windows(projection: Projection) -> Result<LogicalPlan> {
     let mut hoisted = Hoisted::new("window_input");
     let mut window_calls = Vec::new();
     for window in windows.into_iter().rev() {
-        let window = map_named_expressions(window, |call| hoist_parts(call, schema, &mut hoisted))?;
+        let window = map_named_expressions(window, |call| {
+            let call = hoist_window_keys(call, schema, &mut hoisted)?;
+            hoist_parts(call, schema, &mut hoisted)
+        })?;
         window_calls.push(window.expressions());
     }
     let predicate =

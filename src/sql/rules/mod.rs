@@ -38,7 +38,7 @@ pub(super) fn install(builder: &mut SessionStateBuilder, storage: &Storage, form
 
     let analyzers = &mut builder.analyzer().get_or_insert_default().rules;
     analyzers.insert(0, Arc::new(shapes::KeepShapes));
-    analyzers.push(Arc::new(hoist::HoistTensorCalls));
+    analyzers.push(Arc::new(hoist::HoistComputations));
     analyzers.push(Arc::new(ExactValues));
     analyzers.push(Arc::new(CopyRule { storage: storage.clone(), formats: formats.to_vec() }));
     optimizer::install(builder);

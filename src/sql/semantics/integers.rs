@@ -42,8 +42,16 @@ pub(super) fn checked(expr: Expr, schema: &DFSchema) -> Result<Expr> {
                 return Ok(Expr::BinaryExpr(BinaryExpr { left, op, right }));
             };
             let plain = value_type_of(&type_of(&right, schema)).clone();
-            let operands = vec![left.cast_to(&plain, schema)?, right.cast_to(&plain, schema)?];
-            Ok(Internal::Checked(operation).call(operands))
+            let function = Internal::Checked(operation);
+            // A chain becomes one call, since planning nested calls takes cubic time.
+            let mut operands = match left.cast_to(&plain, schema)? {
+                Expr::ScalarFunction(call) if Internal::of(&call.func) == Some(function) => {
+                    call.args
+                }
+                left => vec![left],
+            };
+            operands.push(right.cast_to(&plain, schema)?);
+            Ok(function.call(operands))
         }
         other => Ok(other),
     }

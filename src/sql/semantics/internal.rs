@@ -23,6 +23,7 @@ pub(crate) enum Internal {
     Opaque,
     /// A struct whose fields are null wherever it is.
     NullFields,
+    /// The operation on all arguments, from left to right.
     Checked(Arithmetic),
     /// A timestamp in the coarser type of the second argument.
     RoundTime(Rounding),
@@ -109,9 +110,9 @@ impl ScalarUDFImpl for InternalFunction {
             (Internal::Opaque, [value]) => Ok(value.clone()),
             (Internal::Canonical, [value]) => map_array(value, floats::canonical_array),
             (Internal::NullFields, [value]) => map_array(value, structs::null_fields),
-            (Internal::Checked(operation), [left, right]) => {
-                integers::evaluate(operation, left, right)
-            }
+            (Internal::Checked(operation), [first, rest @ ..]) => rest
+                .iter()
+                .try_fold(first.clone(), |left, right| integers::evaluate(operation, &left, right)),
             (Internal::RoundTime(rounding), [value, _]) => {
                 map_array(value, |array| time::round(array, args.return_type(), rounding))
             }

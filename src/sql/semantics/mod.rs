@@ -9,11 +9,12 @@
 //! | `a + b`, `sum(a)` | `checked_add(a, b)`, `checked_sum(a)` | [`integers`], [`sum`] |
 //! | `x < y`, `ORDER BY x` | `canonical(x) < canonical(y)`, `ORDER BY canonical(x)` | [`floats`] |
 //! | `s['a']` | `null_fields(s)['a']` | [`structs`] |
-//! | `CAST(t AS TIME)` | `opaque(CAST(t AS TIME))` | [`casts`], [`lists`] |
+//! | `CAST(t AS TIME)` | `opaque(CAST(t AS TIME))` | [`casts`], [`lists`], [`chains`] |
 //!
 //! Columns keep their names and types, and a plan that is rewritten twice means the same.
 
 pub(crate) mod casts;
+mod chains;
 mod extremes;
 pub(crate) mod floats;
 pub(crate) mod guards;
@@ -67,6 +68,7 @@ fn rewrite_expression(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     floats::canonical_operands(&mut expr, schema)?;
     structs::mask_field_access(&mut expr, schema)?;
     lists::hide_from_merging(&mut expr);
+    chains::hide_if_long(&mut expr);
     guards::keep_guards(&mut expr, schema);
     replace_aggregate(&mut expr, schema);
     let expr = integers::checked(expr, schema)?;

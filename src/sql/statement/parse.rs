@@ -17,7 +17,7 @@ use crate::error::invalid;
 
 /// The stack that a thread needs to plan and run any statement that [`parse`] accepts. Only the
 /// pages that it touches cost memory.
-pub const STACK_BYTES: usize = 256 << 20;
+pub const STACK_BYTES: usize = 32 << 20;
 /// The operators, or the `UNION`s, that may enclose one another.
 const MAX_DEPTH: usize = 1_000;
 /// The terms of one chain of `AND` and `OR`.
