@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BooleanArray, make_array};
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, BooleanArray, MutableArrayData, make_array,
+};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
 use hry_core::values::{ValueBuffer, ValueType, Values};
 
+use super::tensor_type::contains_type;
 use crate::Result;
 use crate::error::invalid;
 
@@ -37,7 +40,39 @@ pub(crate) fn value_type(data_type: &DataType) -> Option<ValueType> {
 
 /// A cast that fails where Arrow's own would give null.
 pub(crate) fn cast(array: &dyn Array, data_type: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(array, data_type, &CastOptions { safe: false, ..CastOptions::default() })?)
+    let options = CastOptions { safe: false, ..CastOptions::default() };
+    if fixes_list_size(array.data_type(), data_type) {
+        return Ok(cast_with_options(&rebased(array)?, data_type, &options)?);
+    }
+    Ok(cast_with_options(array, data_type, &options)?)
+}
+
+/// Whether a cast may turn lists into fixed-size lists. Arrow then takes the values from the start
+/// of their buffer, also for a slice, so its operand must be [`rebased`].
+pub(crate) fn fixes_list_size(from: &DataType, to: &DataType) -> bool {
+    from != to
+        && contains_type(to, &|part| matches!(part, DataType::FixedSizeList(..)))
+        && contains_type(from, &|part| matches!(part, DataType::List(_) | DataType::LargeList(_)))
+}
+
+/// `array`, with lists that start at the first of their values.
+pub(crate) fn rebased(array: &dyn Array) -> Result<ArrayRef> {
+    let data = array.to_data();
+    if !has_late_start(&data) {
+        return Ok(make_array(data));
+    }
+    let mut copy = MutableArrayData::new(vec![&data], false, data.len());
+    copy.try_extend(0, 0, data.len())?;
+    Ok(make_array(copy.freeze()))
+}
+
+fn has_late_start(data: &ArrayData) -> bool {
+    let starts_late = match data.data_type() {
+        DataType::List(_) => data.buffer::<i32>(0).first().is_some_and(|&start| start > 0),
+        DataType::LargeList(_) => data.buffer::<i64>(0).first().is_some_and(|&start| start > 0),
+        _ => false,
+    };
+    starts_late || data.child_data().iter().any(has_late_start)
 }
 
 /// Some runs of rows, in buffers of their own.

@@ -78,8 +78,7 @@ fn a_flipped_data_bit_is_caught() {
     let sandbox = Sandbox::new();
     sandbox.write_vectors("x.parquet", 0..1000);
     sandbox.run(&["convert", "x.parquet", "x.hry"]);
-    let scan =
-        ["sql", "SET hurray.verify_checksums = true; SELECT sum(tensor_sum(emb)) FROM 'x.hry'"];
+    let scan = ["sql", "SELECT sum(tensor_sum(emb)) FROM 'x.hry'"];
     sandbox.run(&scan);
 
     // The vectors fill nearly all of the file.

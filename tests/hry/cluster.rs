@@ -16,8 +16,12 @@ struct Cluster {
 }
 
 impl Cluster {
-    /// Executors name themselves to the store by their number. The scheduler has no credentials.
     fn start(sandbox: &Sandbox) -> Self {
+        Self::with_executors(sandbox, 2)
+    }
+
+    /// Executors name themselves to the store by their number. The scheduler has no credentials.
+    fn with_executors(sandbox: &Sandbox, count: usize) -> Self {
         let mut command = sandbox.command(HRY, &["scheduler", "--bind", "127.0.0.1:0"]);
         let mut scheduler = Process(command.env("AWS_SECRET_ACCESS_KEY", "wrong").spawn().unwrap());
         let line =
@@ -30,7 +34,7 @@ impl Cluster {
                 .env("TMPDIR", sandbox.path("tmp/x").trim_end_matches('x'));
             Process(command.current_dir("/").stderr(Stdio::inherit()).spawn().unwrap())
         };
-        Self { executors: (0..2).map(executor).collect(), address, _scheduler: scheduler }
+        Self { executors: (0..count).map(executor).collect(), address, _scheduler: scheduler }
     }
 
     fn command(&self, sandbox: &Sandbox, sql: &str) -> std::process::Command {
@@ -87,6 +91,15 @@ fn queries_give_the_answers_of_one_process() {
         "SELECT count(*) FROM 'few.hry' WHERE id NOT IN (SELECT nullif(id, 5000) FROM 'd/' WHERE id > 1)",
         "SELECT id, row_number() OVER (ORDER BY id DESC), sum(id) OVER (PARTITION BY label) FROM 'd/' ORDER BY 1",
         "SELECT count(DISTINCT label), count(DISTINCT id % 100), median(id) FROM 'd/'",
+        "SELECT id FROM 'd/' ORDER BY label DESC LIMIT 5 OFFSET 900",
+        "SELECT id, emb FROM 'd/' ORDER BY tensor_max(emb) LIMIT 3",
+        "SELECT count(*), sum(id) FROM 'd/' TABLESAMPLE (10 PERCENT) REPEATABLE (1)",
+        "SELECT id FROM 'd/' TABLESAMPLE (4 ROWS) REPEATABLE (2) ORDER BY id",
+        "SELECT f, count(*), min(f), sum(id * 2 + 1) FROM (SELECT id, (id % 3 - 1) / 0.0 f FROM 'd/') GROUP BY f ORDER BY f",
+        "SELECT count(s['a']) FROM (SELECT CASE WHEN id < 9 THEN {a: id} END s FROM 'd/')",
+        "SELECT sum(id * 0.5) OVER (ORDER BY -id ROWS 2 PRECEDING) FROM 'd/' ORDER BY id LIMIT 4",
+        "SELECT count(*) FROM 'd/' WHERE id % 7 <> 0 AND 14 / (id % 7) = 7",
+        "SELECT max(to_timestamp(id) AT TIME ZONE 'Asia/Tokyo') FROM 'd/' WHERE to_timestamp(id) < now()",
         "SELECT file, name, shape, tensor_abs_max(tensor) FROM hurray_tensors('d/*.hry') WHERE name <> 'id'",
     ] {
         assert_eq!(cluster.query(&sandbox, query), sandbox.query(query), "{query}");
@@ -215,4 +228,13 @@ fn an_absent_scheduler_is_named() {
         &["sql", "--cluster", &address, "SELECT * FROM 'v.parquet'"],
         &[&address, "refused"],
     );
+}
+
+#[test]
+fn a_cluster_without_an_executor_says_so() {
+    let sandbox = Sandbox::new();
+    sandbox.write_vectors("v.parquet", 0..5);
+    let cluster = Cluster::with_executors(&sandbox, 0);
+    let query = cluster.command(&sandbox, "SELECT sum(id) FROM 'v.parquet'");
+    sandbox.command_fails(query, &["no executor"]);
 }

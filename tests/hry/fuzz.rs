@@ -17,7 +17,7 @@ use tokio::runtime::Runtime;
 
 use crate::fuzzer::{fuzz, mutate, mutate_in_place, mutate_text};
 use crate::round_trip::{random_array, random_type};
-use crate::support::{GOLDEN, Sandbox, table};
+use crate::support::{GOLDEN, GOLDEN_V1, Sandbox, table};
 
 /// Panics in our own code, which the library would otherwise pass off as errors.
 static OWN_PANICS: AtomicUsize = AtomicUsize::new(0);
@@ -163,9 +163,11 @@ pub fn with_manifest(file: &[u8], change: impl FnOnce(&mut u32, &mut [Vec<u8>]))
 }
 
 fn hurray_seeds(sandbox: &Sandbox) -> Vec<Vec<u8>> {
-    let golden = ["table.hry", "narrow.hry", "observations.hry"]
-        .map(|name| fs::read(format!("{GOLDEN}/{name}")).unwrap());
-    [seed_files(sandbox, "hry"), golden.to_vec(), golden.to_vec()].concat()
+    let golden = |folder| {
+        ["table.hry", "narrow.hry", "observations.hry"]
+            .map(|name| fs::read(format!("{folder}/{name}")).unwrap())
+    };
+    [seed_files(sandbox, "hry"), golden(GOLDEN_V1).to_vec(), golden(GOLDEN).to_vec()].concat()
 }
 
 #[test]

@@ -8,10 +8,9 @@ use hry::observations::Store;
 use rand::prelude::*;
 
 use crate::fuzz::with_manifest;
-use crate::support::{GOLDEN, Sandbox};
+use crate::support::{GOLDEN, GOLDEN_V1, Sandbox};
 
-#[test]
-fn version_1_reads_as_its_source_does() {
+fn assert_reads_as_its_source(folder: &str) {
     let sandbox = Sandbox::new();
     for (file, query) in [
         ("table.hry", "SELECT * FROM @"),
@@ -21,23 +20,46 @@ fn version_1_reads_as_its_source_does() {
         // These values are exact in bfloat16.
         ("narrow.hry", "SELECT id, image FROM @"),
     ] {
-        let read = |name: &str| sandbox.query(&query.replace('@', &format!("'{GOLDEN}/{name}'")));
+        let read = |name: &str| sandbox.query(&query.replace('@', &format!("'{folder}/{name}'")));
         assert_eq!(read(file), read("source.parquet"), "{query} on {file}");
     }
-    let metadata = format!("SELECT key, value FROM hurray_metadata('{GOLDEN}/checkpoint.hry')");
+    let metadata = format!("SELECT key, value FROM hurray_metadata('{folder}/checkpoint.hry')");
     assert_eq!(sandbox.query(&metadata), ["format|np"]);
     let tensors = format!(
-        "SELECT name, tensor_values(tensor) FROM hurray_tensors('{GOLDEN}/checkpoint.hry')"
+        "SELECT name, tensor_values(tensor) FROM hurray_tensors('{folder}/checkpoint.hry')"
     );
     assert_eq!(sandbox.query(&tensors), ["bias|[0.5,-1.0]", "weight|[0.0,1.0,2.0,3.0,4.0,5.0]"]);
 
-    let tensor = Store::open(GOLDEN, &Storage::default()).unwrap().tensor("observations").unwrap();
+    let tensor = Store::open(folder, &Storage::default()).unwrap().tensor("observations").unwrap();
     assert_eq!(
         tensor.read().unwrap().fingerprint(),
         "2f3550054c722c7b20424e6b351527ceb5303317e07b849270f15b7039bb7111"
     );
-    let verified = verify(GOLDEN, &Storage::default(), &Default::default()).unwrap();
+    let verified = verify(folder, &Storage::default(), &Default::default()).unwrap();
     assert!(verified.iter().all(|file| file.has_checksums && file.warnings.is_empty()));
+}
+
+#[test]
+fn version_1_reads_as_its_source_does() {
+    assert_reads_as_its_source(GOLDEN_V1);
+}
+
+#[test]
+fn version_2_reads_as_its_source_does() {
+    assert_reads_as_its_source(GOLDEN);
+}
+
+#[test]
+fn damaged_data_is_noticed_in_every_version() {
+    let sandbox = Sandbox::new();
+    let ids: Vec<u8> = (0..40i64).flat_map(i64::to_le_bytes).collect();
+    for folder in [GOLDEN_V1, GOLDEN] {
+        let mut bytes = fs::read(format!("{folder}/table.hry")).unwrap();
+        let at = bytes.windows(ids.len()).position(|window| window == ids).unwrap();
+        bytes[at] ^= 1;
+        fs::write(sandbox.path("t.hry"), bytes).unwrap();
+        sandbox.fails(&["sql", "SELECT id FROM 't.hry'"], &["t.hry", "checksum"]);
+    }
 }
 
 #[test]

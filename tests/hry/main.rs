@@ -13,6 +13,7 @@ mod fuzzer;
 mod golden;
 mod hostile;
 mod job;
+mod long_statements;
 mod mapping;
 mod memory;
 mod observations;

@@ -1,5 +1,7 @@
 //! Wide rows and memory limits.
 
+use datafusion::execution::memory_pool::MemoryLimit;
+
 use crate::support::{Sandbox, json_rows, succeeded};
 
 #[test]
@@ -28,4 +30,17 @@ async fn batches_of_wide_rows_stay_small_through_joins_and_filters() {
     let rows: Vec<_> = batches.iter().map(|batch| batch.num_rows()).collect();
     assert_eq!(rows.iter().sum::<usize>(), 2000);
     assert!(rows.iter().all(|rows| rows * 4096 * 8 <= 16 << 20), "{rows:?}");
+}
+
+#[test]
+fn a_session_has_a_limit_by_default() {
+    let limit = hry::sql::session().runtime_env().memory_pool.memory_limit();
+    assert!(matches!(limit, MemoryLimit::Finite(bytes) if bytes > 0));
+}
+
+#[test]
+fn a_window_past_the_limit_fails_with_a_message() {
+    let window =
+        "SELECT max(total - value) FROM (SELECT *, sum(value) OVER () total FROM range(5000000))";
+    Sandbox::new().fails(&["sql", "--memory-limit", "8MiB", window], &["memory"]);
 }

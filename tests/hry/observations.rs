@@ -230,3 +230,21 @@ fn a_file_that_sql_put_in_the_store_is_checked() {
     let gathered = store.tensor("twice").unwrap().gather(&["o1"]);
     assert!(gathered.unwrap_err().to_string().contains("occurs twice"));
 }
+
+#[test]
+fn damaged_data_is_refused() {
+    let sandbox = Sandbox::new();
+    let store = Store::open(&sandbox.path("store"), &Storage::default()).unwrap();
+    let tensor = spectra(None);
+    store.put(&tensor).unwrap();
+    let path = store.path("spectra").unwrap();
+    let mut bytes = std::fs::read(&path).unwrap();
+    let at = bytes.windows(tensor.data.len()).position(|window| window == tensor.data).unwrap();
+    bytes[at] ^= 1;
+    std::fs::write(&path, bytes).unwrap();
+
+    let stored = store.tensor("spectra").unwrap();
+    for outcome in [stored.read(), stored.gather(&tensor.observation_ids[..1])] {
+        assert!(outcome.is_err_and(|error| error.to_string().contains("checksum")));
+    }
+}

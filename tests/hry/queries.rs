@@ -40,3 +40,15 @@ fn searches_as_other_engines_spell_them_never_give_arbitrary_rows() {
         &["cosine_distance"],
     );
 }
+
+#[test]
+fn a_bare_name_is_a_table_and_never_a_folder() {
+    let sandbox = Sandbox::new();
+    sandbox.query("COPY (SELECT 1 AS x) TO 'train/' STORED AS HURRAY");
+    sandbox.fails(&["sql", "SELECT * FROM train"], &["train", "not found"]);
+    sandbox.fails(&["sql", "INSERT INTO train VALUES (2)"], &["train", "not found"]);
+    let scratch = "CREATE TABLE IF NOT EXISTS train (x BIGINT);
+        INSERT INTO train VALUES (7); SELECT x FROM train";
+    assert_eq!(sandbox.query(scratch), ["7"]);
+    assert_eq!(sandbox.query("SELECT x FROM 'train'"), ["1"]);
+}

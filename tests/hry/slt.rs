@@ -8,25 +8,20 @@ use std::path::Path;
 use arrow::array::RecordBatch;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::prelude::SessionContext;
-use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
+use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
 use tempfile::TempDir;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Builder;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 struct Session {
     context: SessionContext,
-    runtime: Runtime,
     directory: TempDir,
 }
 
 impl Session {
     fn new() -> Self {
-        Self {
-            context: hry::sql::session(),
-            runtime: Builder::new_multi_thread().enable_all().build().unwrap(),
-            directory: TempDir::with_prefix("hry-").unwrap(),
-        }
+        Self { context: hry::sql::session(), directory: TempDir::with_prefix("hry-").unwrap() }
     }
 
     async fn execute(&self, script: &str) -> hry::Result<Vec<RecordBatch>> {
@@ -39,17 +34,21 @@ impl Session {
     }
 }
 
-impl DB for Session {
+#[async_trait::async_trait]
+impl AsyncDB for Session {
     type Error = hry::Error;
     type ColumnType = DefaultColumnType;
 
-    fn run(&mut self, sql: &str) -> hry::Result<DBOutput<DefaultColumnType>> {
+    async fn shutdown(&mut self) {}
+
+    async fn run(&mut self, sql: &str) -> hry::Result<DBOutput<DefaultColumnType>> {
         let directory = self.directory.path().to_str().unwrap();
         let sql =
             sql.replace("@DIR@", directory).replace("@FIXTURES@", &format!("{ROOT}/fixtures"));
+        let batches = self.execute(&sql).await?;
         let options = FormatOptions::new().with_null("NULL");
         let mut rows = Vec::new();
-        for batch in self.runtime.block_on(self.execute(&sql))? {
+        for batch in batches {
             let columns =
                 batch.columns().iter().map(|array| ArrayFormatter::try_new(array, &options));
             let columns: Vec<_> = columns.collect::<Result<_, _>>()?;
@@ -70,7 +69,9 @@ impl DB for Session {
 fn run_file(path: &Path) -> Vec<String> {
     let mut runner = Runner::new(|| async { Ok(Session::new()) });
     let records = sqllogictest::parse_file(path).unwrap();
-    let failures = records.into_iter().filter_map(|record| runner.run(record).err());
+    let runtime = Builder::new_multi_thread().enable_all().build().unwrap();
+    let failures =
+        records.into_iter().filter_map(|record| runtime.block_on(runner.run_async(record)).err());
     failures.map(|failure| failure.display(false).to_string()).collect()
 }
 

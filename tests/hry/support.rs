@@ -18,7 +18,8 @@ use serde_json::{Map, Value};
 use tempfile::TempDir;
 
 pub const HRY: &str = env!("CARGO_BIN_EXE_hry");
-pub const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/golden/v1");
+pub const GOLDEN_V1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/golden/v1");
+pub const GOLDEN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/golden/v2");
 pub const SENTENCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/sentences.parquet");
 
 /// A temporary working directory, and the whole environment of the commands run in it.

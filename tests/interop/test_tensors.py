@@ -112,6 +112,20 @@ def test_stale_manifest_gives_the_new_values():
     assert round_trip("edited.hry")["x"].to_pylist() == list(range(1000, 1100))
 
 
+@pytest.mark.parametrize("rows", [2, 5])
+@pytest.mark.parametrize("middle", [["copy.hry"], ["raw.parquet", "--raw"]])
+def test_copy_of_a_file_that_was_saved_again_has_its_rows(rows, middle):
+    pq.write_table(pa.table({"x": [1, 2, 3]}), "in.parquet")
+    convert("in.parquet", "in.hry")
+    x = np.arange(10, 10 + rows)
+    hurray.save("edited.hry", {"x": hurray.from_numpy(x)}, kv=hurray.load_kv("in.hry"))
+    convert("edited.hry", *middle)
+    convert(middle[0], "last.hry")
+    values, summary = sql("SELECT x FROM 'last.hry'", "SELECT count(*) n, max(x) x FROM 'last.hry'")
+    assert values["x"].to_pylist() == x.tolist()
+    assert summary.to_pylist() == [{"n": rows, "x": x.max()}]
+
+
 def test_stale_manifest_that_no_longer_fits_is_an_error():
     save_with_stale_manifest(np.arange(100.0))
     assert "edited.hry" in error_of("sql", "SELECT * FROM 'edited.hry'")

@@ -8,6 +8,7 @@ mod operators;
 mod optimizer;
 mod passthrough;
 mod pushdown;
+mod row_order;
 mod shapes;
 mod top_k;
 pub(crate) mod wide_rows;
@@ -51,6 +52,7 @@ pub(super) fn install(builder: &mut SessionStateBuilder, storage: &Storage, form
     }
     physical.insert(0, Arc::new(pushdown::PushIntoScans));
     physical.insert(1, Arc::new(memory::AverageInOneStep));
+    physical.push(Arc::new(row_order::KeepRowOrder));
     physical.push(Arc::new(memory::AccountForWindows));
     physical.push(Arc::new(wide_rows::WideRows));
 }

@@ -18,8 +18,13 @@ use crate::sql::semantics::guards;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
-/// They move the fields of structs below projections that rename, and below outer joins.
-const REMOVED: [&str; 2] = ["extract_leaf_expressions", "push_down_leaf_projections"];
+const REMOVED: [&str; 3] = [
+    // These move the fields of structs below projections that rename, and below outer joins.
+    "extract_leaf_expressions",
+    "push_down_leaf_projections",
+    // It gives `x` and `CAST(x AS INT)` one name.
+    "eliminate_group_by_constant",
+];
 
 pub(super) fn install(builder: &mut SessionStateBuilder) {
     let rules = &mut builder.optimizer().get_or_insert_default().rules;
@@ -32,6 +37,9 @@ pub(super) fn install(builder: &mut SessionStateBuilder) {
         };
         *rule = Arc::new(Restrained { rule: Arc::clone(rule), restraint });
     }
+    // `x IS TRUE` is never NULL, but its physical form says that it may be.
+    let config = builder.config().get_or_insert_default();
+    config.options_mut().execution.skip_physical_aggregate_schema_check = true;
     let planner = builder.query_planner();
     *planner = Some(Arc::new(Finishing(planner.take())));
 }

@@ -34,13 +34,18 @@ pub(super) fn plan(node: &Plan, options: &HurrayOptions) -> Result<Option<Plan>>
         return stable(sort, options);
     }
     // The last page may have only an `OFFSET`.
-    if let Some(offset) = node.downcast_ref::<GlobalLimitExec>()
-        && let Some(sort) = offset.input().downcast_ref::<SortExec>()
-        && let Some(sorted) = stable(sort, options)?
-    {
-        return replace_children_if_necessary(Arc::clone(node), vec![sorted]).map(Some);
-    }
-    Ok(None)
+    if node.is::<GlobalLimitExec>() { stable_below(node, options) } else { Ok(None) }
+}
+
+/// `node` over a stable sort, if only projections lie between the two.
+fn stable_below(node: &Plan, options: &HurrayOptions) -> Result<Option<Plan>> {
+    let input = node.children()[0];
+    let sorted = match input.downcast_ref::<SortExec>() {
+        Some(sort) => stable(sort, options)?,
+        None if input.is::<ProjectionExec>() => stable_below(input, options)?,
+        None => None,
+    };
+    sorted.map(|sorted| replace_children_if_necessary(Arc::clone(node), vec![sorted])).transpose()
 }
 
 fn column(plan: &Plan, index: usize) -> ProjectionExpr {

@@ -7,8 +7,8 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::TaskContext;
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execution_plan::{ChildrenPropertiesMode, ReplaceChildrenOptions};
@@ -22,8 +22,10 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::{Passthrough, Plan, Purpose};
 use crate::mapping::tensor_type::retyped;
+use crate::mapping::values::fixes_list_size;
 use crate::sql::HurrayOptions;
 use crate::sql::scan::ScanExec;
+use crate::sql::semantics::internal::Internal;
 use crate::table::row_bytes;
 
 #[derive(Debug)]
@@ -53,22 +55,25 @@ fn widest(plan: &Plan) -> Result<usize> {
 
 fn recast(input: Plan, types: impl Iterator<Item = FieldRef>) -> Result<Plan> {
     let schema = input.schema();
-    let expr = |(index, target): (usize, FieldRef)| {
-        let (name, column) = (
-            target.name().clone(),
-            Arc::new(Column::new(schema.field(index).name(), index)) as Arc<dyn PhysicalExpr>,
-        );
-        let same = schema.field(index).data_type() == target.data_type();
-        (
-            if same {
-                column
-            } else {
-                Arc::new(CastExpr::new_with_target_field(column, target, None))
-            },
-            name,
-        )
-    };
-    Ok(Arc::new(ProjectionExec::try_new(types.enumerate().map(expr).collect::<Vec<_>>(), input)?))
+    let mut outputs = Vec::new();
+    for (index, target) in types.enumerate() {
+        let source = schema.field(index);
+        let mut value: Arc<dyn PhysicalExpr> = Arc::new(Column::new(source.name(), index));
+        if fixes_list_size(source.data_type(), target.data_type()) {
+            let rebased = Internal::Rebased.udf().into();
+            value = Arc::new(ScalarFunctionExpr::try_new(
+                rebased,
+                vec![value],
+                &schema,
+                Arc::default(),
+            )?);
+        }
+        if source.data_type() != target.data_type() {
+            value = Arc::new(CastExpr::new_with_target_field(value, Arc::clone(&target), None));
+        }
+        outputs.push((value, target.name().clone()));
+    }
+    Ok(Arc::new(ProjectionExec::try_new(outputs, input)?))
 }
 
 /// The elements in a row of the largest fixed-size list in `data_type`.

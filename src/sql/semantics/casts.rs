@@ -12,6 +12,7 @@ use super::internal::Internal;
 use super::time::is_utc;
 use super::type_of;
 use crate::mapping::tensor_type::value_type_of;
+use crate::mapping::values::fixes_list_size;
 
 /// The digits before and after the point that an exact number may need.
 fn digits(data_type: &DataType) -> Option<(i16, i16)> {
@@ -54,6 +55,15 @@ pub(crate) fn is_monotonic(from: &DataType, to: &DataType) -> bool {
             keeps_instant && coarser <= unit
         }
         _ => false,
+    }
+}
+
+pub(super) fn rebase_lists(expr: &mut Expr, schema: &DFSchema) {
+    if let Expr::Cast(Cast { expr: operand, field })
+    | Expr::TryCast(TryCast { expr: operand, field }) = expr
+        && fixes_list_size(&type_of(operand, schema), field.data_type())
+    {
+        Internal::Rebased.wrap(operand);
     }
 }
 

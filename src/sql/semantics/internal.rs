@@ -13,6 +13,7 @@ use datafusion::logical_expr::{
 use super::integers::{self, Arithmetic};
 use super::time::{self, Rounding};
 use super::{floats, structs};
+use crate::mapping::values::rebased;
 
 /// Each gives the type of its last argument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,6 +24,8 @@ pub(crate) enum Internal {
     Opaque,
     /// A struct whose fields are null wherever it is.
     NullFields,
+    /// Lists that start at the first of their values, which Arrow can cast to a fixed size.
+    Rebased,
     /// The operation on all arguments, from left to right.
     Checked(Arithmetic),
     /// A timestamp in the coarser type of the second argument.
@@ -31,10 +34,11 @@ pub(crate) enum Internal {
     SampleKey,
 }
 
-const NAMES: [(Internal, &str); 11] = [
+const NAMES: [(Internal, &str); 12] = [
     (Internal::Canonical, "canonical"),
     (Internal::Opaque, "opaque"),
     (Internal::NullFields, "null_fields"),
+    (Internal::Rebased, "rebased"),
     (Internal::Checked(Arithmetic::Add), "checked_add"),
     (Internal::Checked(Arithmetic::Subtract), "checked_sub"),
     (Internal::Checked(Arithmetic::Multiply), "checked_mul"),
@@ -110,6 +114,7 @@ impl ScalarUDFImpl for InternalFunction {
             (Internal::Opaque, [value]) => Ok(value.clone()),
             (Internal::Canonical, [value]) => map_array(value, floats::canonical_array),
             (Internal::NullFields, [value]) => map_array(value, structs::null_fields),
+            (Internal::Rebased, [value]) => map_array(value, |lists| Ok(rebased(lists)?)),
             (Internal::Checked(operation), [first, rest @ ..]) => rest
                 .iter()
                 .try_fold(first.clone(), |left, right| integers::evaluate(operation, &left, right)),

@@ -63,11 +63,19 @@ impl AnalyzerRule for ExactValues {
     }
 }
 
+/// `constant`, with checked arithmetic.
+pub(crate) fn checked_constant(constant: &Expr) -> Result<Expr> {
+    let no_columns = DFSchema::empty();
+    let check = |expr| integers::checked(expr, &no_columns).map(Transformed::yes);
+    Ok(constant.clone().transform_up(check)?.data)
+}
+
 /// Rewrites one node, whose children are done.
 fn rewrite_expression(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     floats::canonical_operands(&mut expr, schema)?;
     structs::mask_field_access(&mut expr, schema)?;
     lists::hide_from_merging(&mut expr);
+    casts::rebase_lists(&mut expr, schema);
     chains::hide_if_long(&mut expr);
     guards::keep_guards(&mut expr, schema);
     replace_aggregate(&mut expr, schema);
@@ -87,7 +95,7 @@ fn replace_aggregate(expr: &mut Expr, schema: &DFSchema) {
         }
         _ => return,
     };
-    let [argument] = &arguments[..] else { return };
+    let Some(argument) = arguments.first() else { return };
     let argument = type_of(argument, schema);
     let name = match function.name() {
         "sum" if sum::supports(&argument) => "checked_sum".to_owned(),

@@ -1,4 +1,4 @@
-//! Sums, means and variances of floats over a sliding window.
+//! Sums, means, variances and regressions of floats over a sliding window.
 //!
 //! DataFusion subtracts the values that leave the window. After a NaN or an infinity every later
 //! result is then NaN, and after a huge value the small ones are lost. Here nothing is subtracted:
@@ -9,7 +9,9 @@ use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::function::AccumulatorArgs;
-use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDFImpl, Signature, TypeSignature, Volatility,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Statistic {
@@ -18,6 +20,15 @@ enum Statistic {
     /// With the number to take from the count: 1 for a sample, and 0 for a population.
     Variance(u8),
     Deviation(u8),
+    Covariance(u8),
+    Correlation,
+    Slope,
+    Intercept,
+    Determination,
+    MeanOfY,
+    SquaresOfX,
+    SquaresOfY,
+    Products,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -32,14 +43,25 @@ impl Sliding {
     pub fn new(name: &str) -> Option<Self> {
         let statistic = match name {
             "sum" => Statistic::Sum,
-            "avg" => Statistic::Mean,
+            "avg" | "regr_avgx" => Statistic::Mean,
             "var" => Statistic::Variance(1),
             "var_pop" => Statistic::Variance(0),
             "stddev" => Statistic::Deviation(1),
             "stddev_pop" => Statistic::Deviation(0),
+            "covar_samp" => Statistic::Covariance(1),
+            "covar_pop" => Statistic::Covariance(0),
+            "corr" => Statistic::Correlation,
+            "regr_slope" => Statistic::Slope,
+            "regr_intercept" => Statistic::Intercept,
+            "regr_r2" => Statistic::Determination,
+            "regr_avgy" => Statistic::MeanOfY,
+            "regr_sxx" => Statistic::SquaresOfX,
+            "regr_syy" => Statistic::SquaresOfY,
+            "regr_sxy" => Statistic::Products,
             _ => return None,
         };
-        let signature = Signature::exact(vec![DataType::Float64], Volatility::Immutable);
+        let floats = |count| TypeSignature::Exact(vec![DataType::Float64; count]);
+        let signature = Signature::one_of(vec![floats(1), floats(2)], Volatility::Immutable);
         Some(Self { name: format!("sliding_{name}"), statistic, signature })
     }
 }
@@ -67,17 +89,24 @@ impl AggregateUDFImpl for Sliding {
     }
 }
 
+/// Of pairs. A function of one argument takes it for both.
 #[derive(Clone, Copy, Debug, Default)]
 struct Moments {
     count: f64,
-    sum: f64,
-    /// The sum of squared differences from the mean.
-    squares: f64,
+    sum_x: f64,
+    sum_y: f64,
+    /// The sums of products of differences from the means.
+    xx: f64,
+    yy: f64,
+    xy: f64,
 }
 
 impl Moments {
-    fn of(value: f64) -> Self {
-        Self { count: 1.0, sum: value, squares: if value.is_finite() { 0.0 } else { f64::NAN } }
+    fn of(y: f64, x: f64) -> Self {
+        let spread = |value: f64| if value.is_finite() { 0.0 } else { f64::NAN };
+        let xx = spread(x);
+        let yy = spread(y);
+        Self { count: 1.0, sum_x: x, sum_y: y, xx, yy, xy: xx * yy }
     }
 
     fn merge(self, other: Self) -> Self {
@@ -85,15 +114,48 @@ impl Moments {
             return if self.count == 0.0 { other } else { self };
         }
         let count = self.count + other.count;
-        let gap = other.sum / other.count - self.sum / self.count;
-        let squares = self.squares + other.squares + gap * gap * self.count * other.count / count;
-        Self { count, sum: self.sum + other.sum, squares }
+        let weight = self.count * other.count / count;
+        let gap_x = other.sum_x / other.count - self.sum_x / self.count;
+        let gap_y = other.sum_y / other.count - self.sum_y / self.count;
+        Self {
+            count,
+            sum_x: self.sum_x + other.sum_x,
+            sum_y: self.sum_y + other.sum_y,
+            xx: self.xx + other.xx + gap_x * gap_x * weight,
+            yy: self.yy + other.yy + gap_y * gap_y * weight,
+            xy: self.xy + other.xy + gap_x * gap_y * weight,
+        }
     }
 
-    fn variance(self, correction: u8) -> Option<f64> {
-        let freedom = self.count - f64::from(correction);
-        (freedom > 0.0).then(|| self.squares / freedom)
+    fn statistic(self, statistic: Statistic) -> Option<f64> {
+        let ratio = |above: f64, below: f64| (below != 0.0).then(|| above / below);
+        let freedom = |correction: u8| self.count - f64::from(correction);
+        match statistic {
+            _ if self.count == 0.0 => None,
+            Statistic::Sum => Some(self.sum_x),
+            Statistic::Mean => Some(self.sum_x / self.count),
+            Statistic::MeanOfY => Some(self.sum_y / self.count),
+            Statistic::Variance(correction) => ratio(self.xx, freedom(correction)),
+            Statistic::Deviation(correction) => ratio(self.xx, freedom(correction)).map(f64::sqrt),
+            Statistic::Covariance(correction) => ratio(self.xy, freedom(correction)),
+            Statistic::Correlation => ratio(self.xy, self.xx.sqrt() * self.yy.sqrt()),
+            Statistic::Slope => ratio(self.xy, self.xx),
+            Statistic::Intercept => {
+                ratio(self.xy, self.xx).map(|slope| (self.sum_y - slope * self.sum_x) / self.count)
+            }
+            Statistic::Determination => ratio(self.xy * self.xy, self.xx * self.yy),
+            Statistic::SquaresOfX => Some(self.xx),
+            Statistic::SquaresOfY => Some(self.yy),
+            Statistic::Products => Some(self.xy),
+        }
     }
+}
+
+/// The first and last arguments of each row in which neither is null.
+fn pairs(arguments: &[ArrayRef]) -> impl Iterator<Item = (f64, f64)> {
+    let y = arguments[0].as_primitive::<Float64Type>();
+    let x = arguments[arguments.len() - 1].as_primitive::<Float64Type>();
+    y.iter().zip(x).filter_map(|(y, x)| y.zip(x))
 }
 
 #[derive(Debug)]
@@ -101,25 +163,25 @@ struct Window {
     statistic: Statistic,
     /// The last entry is for the oldest value.
     older: Vec<Moments>,
-    newer: Vec<f64>,
+    newer: Vec<(f64, f64)>,
     all_newer: Moments,
 }
 
 impl Accumulator for Window {
-    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        for value in values[0].as_primitive::<Float64Type>().iter().flatten() {
-            self.newer.push(value);
-            self.all_newer = self.all_newer.merge(Moments::of(value));
+    fn update_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
+        for (y, x) in pairs(arguments) {
+            self.newer.push((y, x));
+            self.all_newer = self.all_newer.merge(Moments::of(y, x));
         }
         Ok(())
     }
 
-    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        for _ in 0..values[0].len() - values[0].null_count() {
+    fn retract_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
+        for _ in pairs(arguments) {
             if self.older.is_empty() {
                 let mut suffix = Moments::default();
-                for value in self.newer.drain(..).rev() {
-                    suffix = Moments::of(value).merge(suffix);
+                for (y, x) in self.newer.drain(..).rev() {
+                    suffix = Moments::of(y, x).merge(suffix);
                     self.older.push(suffix);
                 }
                 self.all_newer = Moments::default();
@@ -135,13 +197,7 @@ impl Accumulator for Window {
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
         let all = self.older.last().copied().unwrap_or_default().merge(self.all_newer);
-        Ok(ScalarValue::Float64(match self.statistic {
-            _ if all.count == 0.0 => None,
-            Statistic::Sum => Some(all.sum),
-            Statistic::Mean => Some(all.sum / all.count),
-            Statistic::Variance(correction) => all.variance(correction),
-            Statistic::Deviation(correction) => all.variance(correction).map(f64::sqrt),
-        }))
+        Ok(ScalarValue::Float64(all.statistic(self.statistic)))
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {

@@ -57,7 +57,17 @@ fn rewrite(expr: Expr, place: Place, schema: &DFSchema) -> Result<Expr> {
     Ok(expr.map_children(|child| rewrite(child, inner_place, schema).map(Transformed::yes))?.data)
 }
 
-fn rewrite_test(test: InSubquery, place: Place, schema: &DFSchema) -> Result<Expr> {
+/// Unless it is a whole condition, DataFusion mistakes a subquery's column that has no qualifier
+/// for two columns.
+fn qualified(rows: Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
+    let value = all_columns(&rows).remove(0).alias("__value");
+    Ok(LogicalPlanBuilder::from(rows).project([value])?.alias("__values")?.build()?.into())
+}
+
+fn rewrite_test(mut test: InSubquery, place: Place, schema: &DFSchema) -> Result<Expr> {
+    if test.subquery.subquery.schema().qualified_field(0).0.is_none() {
+        test.subquery.subquery = qualified(test.subquery.subquery)?;
+    }
     let InSubquery { expr: operand, subquery, negated } = &test;
     let has_nulls = operand.nullable(schema)? || subquery.subquery.schema().field(0).is_nullable();
     let is_planned_right = match place {

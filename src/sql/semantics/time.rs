@@ -9,12 +9,17 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::{BinaryExpr, Cast, Expr, Operator, binary_expr, lit};
+use datafusion::logical_expr::{
+    Between, BinaryExpr, Cast, Expr, ExprSchemable, Operator, binary_expr, lit,
+};
 
 use super::floats::is_comparison;
 use super::internal::Internal;
 use super::type_of;
+
+const MICROSECOND: i64 = 1_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Rounding {
@@ -34,7 +39,7 @@ pub(crate) fn tick(data_type: &DataType) -> Option<i64> {
         DataType::Date32 => Some(86_400_000_000_000),
         DataType::Timestamp(TimeUnit::Second, _) => Some(1_000_000_000),
         DataType::Timestamp(TimeUnit::Millisecond, _) => Some(1_000_000),
-        DataType::Timestamp(TimeUnit::Microsecond, _) => Some(1_000),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => Some(MICROSECOND),
         DataType::Timestamp(TimeUnit::Nanosecond, _) => Some(1),
         _ => None,
     }
@@ -54,52 +59,77 @@ pub(super) fn round(array: &ArrayRef, to: &DataType, rounding: Rounding) -> Resu
     Ok(cast(&ticks, to)?)
 }
 
-/// What `expr` casts to a finer unit, if that is all that it does.
+/// Whether `expr` spells a time that nanoseconds cannot hold, such as the year 9999.
+pub(crate) fn is_far_time(expr: &Expr) -> bool {
+    let fits = |text: &ScalarValue, unit| text.cast_to(&DataType::Timestamp(unit, None)).is_ok();
+    let text = expr.as_literal().filter(|value| value.data_type().is_string());
+    text.is_some_and(|text| !fits(text, TimeUnit::Nanosecond) && fits(text, TimeUnit::Microsecond))
+}
+
+/// What `expr` casts to a finer unit, if that is all that it does. A constant that fits is left to
+/// be folded, so that its column can be pruned by it.
 fn widened<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<&'a Expr> {
     let Expr::Cast(Cast { expr: operand, field }) = expr else { return None };
     let DataType::Timestamp(_, new_zone) = field.data_type() else { return None };
     let from = type_of(operand, schema);
     let keeps_instant =
         matches!(from, DataType::Timestamp(_, Some(_))) || new_zone.as_deref().is_none_or(is_utc);
-    (keeps_instant && tick(&from)? > tick(field.data_type())?).then_some(operand)
+    let is_widened = keeps_instant && tick(&from)? > tick(field.data_type())?;
+    let may_be_far = || {
+        operand.any_column_refs() || operand.exists(|part| Ok(is_far_time(part))).unwrap_or(false)
+    };
+    (is_widened && may_be_far()).then_some(operand)
 }
 
-fn rounded(fine: Expr, like: &Expr, rounding: Rounding, schema: &DFSchema) -> Result<Expr> {
-    let model = lit(ScalarValue::try_new_null(&type_of(like, schema))?);
-    Ok(Internal::RoundTime(rounding).call(vec![fine, model]))
+/// `time` in the type of `like`.
+fn converted(time: &Expr, like: &Expr, rounding: Rounding, schema: &DFSchema) -> Result<Expr> {
+    let to = type_of(like, schema);
+    if tick(&type_of(time, schema)) >= tick(&to) {
+        return time.clone().cast_to(&to, schema);
+    }
+    Ok(Internal::RoundTime(rounding).call(vec![time.clone(), lit(ScalarValue::try_new_null(&to)?)]))
 }
 
-fn compare(coarse: &Expr, operator: Operator, fine: &Expr, schema: &DFSchema) -> Result<Expr> {
+fn compare(left: &Expr, operator: Operator, right: &Expr, schema: &DFSchema) -> Result<Expr> {
+    let left = widened(left, schema).unwrap_or(left);
+    let right = widened(right, schema).unwrap_or(right);
+    let is_right_coarser = tick(&type_of(left, schema)) < tick(&type_of(right, schema));
+    // Beside a constant, the column keeps its type if that loses nothing.
+    let keeps_left = !right.any_column_refs() && tick(&type_of(left, schema)) >= Some(MICROSECOND);
+    let (kept, operator, other) = match operator.swap() {
+        Some(swapped) if is_right_coarser && !keeps_left => (right, swapped, left),
+        _ => (left, operator, right),
+    };
     let rounding = match operator {
         Operator::Gt | Operator::LtEq => Rounding::Down,
         Operator::GtEq | Operator::Lt => Rounding::Up,
         _ => Rounding::Exact,
     };
-    Ok(binary_expr(coarse.clone(), operator, rounded(fine.clone(), coarse, rounding, schema)?))
+    Ok(binary_expr(kept.clone(), operator, converted(other, kept, rounding, schema)?))
 }
 
 pub(super) fn compare_in_coarser_unit(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    // A constant is simply folded, and leaves the column as it is.
-    let widened_column = |side| widened(side, schema).filter(|side| side.any_column_refs());
+    let is_widened = |side: &Expr| widened(side, schema).is_some();
     match &expr {
-        Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(*op) => {
-            match (widened_column(left), widened_column(right), op.swap()) {
-                (Some(coarse), ..) => compare(coarse, *op, right, schema),
-                (_, Some(coarse), Some(swapped)) => compare(coarse, swapped, left, schema),
-                _ => Ok(expr),
-            }
+        Expr::BinaryExpr(BinaryExpr { left, op, right })
+            if is_comparison(*op) && (is_widened(left) || is_widened(right)) =>
+        {
+            compare(left, *op, right, schema)
         }
-        Expr::Between(between) => {
-            let Some(coarse) = widened_column(&between.expr) else { return Ok(expr) };
-            let from = compare(coarse, Operator::GtEq, &between.low, schema)?;
-            let within = from.and(compare(coarse, Operator::LtEq, &between.high, schema)?);
-            Ok(if between.negated { !within } else { within })
+        Expr::Between(Between { expr: time, negated, low, high })
+            if is_widened(time) || is_widened(low) || is_widened(high) =>
+        {
+            let from = compare(time, Operator::GtEq, low, schema)?;
+            let within = from.and(compare(time, Operator::LtEq, high, schema)?);
+            Ok(if *negated { !within } else { within })
         }
         Expr::InList(list) => {
-            let Some(coarse) = widened_column(&list.expr) else { return Ok(expr) };
-            let items =
-                list.list.iter().map(|item| rounded(item.clone(), coarse, Rounding::Exact, schema));
-            Ok(coarse.clone().in_list(items.collect::<Result<_>>()?, list.negated))
+            let Some(coarse) = widened(&list.expr, schema) else { return Ok(expr) };
+            let item = |item| {
+                converted(widened(item, schema).unwrap_or(item), coarse, Rounding::Exact, schema)
+            };
+            let items = list.list.iter().map(item).collect::<Result<_>>()?;
+            Ok(coarse.clone().in_list(items, list.negated))
         }
         _ => Ok(expr),
     }

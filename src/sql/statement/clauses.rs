@@ -292,6 +292,8 @@ fn check_call(call: &Function, state: &SessionState) -> Result<()> {
         || has(|arg| *arg == FunctionArgExpr::Wildcard);
     let is_percentile = name.contains("percentile") || name.contains("quantile");
     let ignores_order = is_scalar || name == "any_value" || (is_percentile && list.args.len() > 1);
+    let has_null_offset = matches!(&name[..], "lag" | "lead")
+        && list.args.get(1).is_some_and(|offset| offset.to_string() == "NULL");
     let checked = refuse([
         (call.parameters != FunctionArguments::None, "a second list of arguments"),
         (is_scalar && has_modifier, "OVER, FILTER or WITHIN GROUP"),
@@ -300,6 +302,7 @@ fn check_call(call: &Function, state: &SessionState) -> Result<()> {
         (treats_nulls && !SKIP_NULLS.contains(&name.as_str()), "IGNORE NULLS or RESPECT NULLS"),
         (!order.is_empty() && ignores_order, "ORDER BY"),
         (order.iter().any(|key| is_number(&key.expr)), "ORDER BY a position"),
+        (has_null_offset, "an offset of NULL"),
         (has(|arg| matches!(arg, FunctionArgExpr::QualifiedWildcard(_))), "a table's *"),
     ]);
     checked.or_else(|error| not_impl_err!("{name}: {}", error.message()))

@@ -9,6 +9,7 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Cast, Expr, LogicalPlan, cast, lit};
 
 use crate::sql::semantics::floats::is_comparison;
+use crate::sql::semantics::time::is_far_time;
 use crate::sql::semantics::{rewrite_expressions, type_of};
 
 /// Functions that give one of their arguments.
@@ -47,6 +48,13 @@ fn align_operands(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             let values = case.when_then_expr.iter_mut().map(|(when, _)| when);
             values.chain(&mut case.expr).map(|value| &mut **value).collect()
         }
+        Expr::InSubquery(test) => {
+            let other = test.subquery.subquery.schema().field(0).data_type();
+            if other.is_floating() && number_type(&test.expr, schema).is_decimal() {
+                *test.expr = as_float(&test.expr, other);
+            }
+            Vec::new()
+        }
         Expr::ScalarFunction(call) if call.name() == "round" => {
             // The type of a rounded decimal must not change when the digits are cast and folded.
             if let [_, Expr::Literal(digits @ ScalarValue::Int64(_), _)] = &mut call.args[..] {
@@ -69,11 +77,24 @@ fn align_operands(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(expr)
 }
 
-/// Whether `expr` spells a time that nanoseconds cannot hold, such as the year 9999.
-fn is_far_time(expr: &Expr) -> bool {
-    let fits = |text: &ScalarValue, unit| text.cast_to(&DataType::Timestamp(unit, None)).is_ok();
-    let text = expr.as_literal().filter(|value| value.data_type().is_string());
-    text.is_some_and(|text| !fits(text, TimeUnit::Nanosecond) && fits(text, TimeUnit::Microsecond))
+/// The type that `expr` will have. Until it is coerced, a `CASE` claims that of its first result.
+fn number_type(expr: &Expr, schema: &DFSchema) -> DataType {
+    let Expr::Case(case) = expr else { return type_of(expr, schema) };
+    let results = case.when_then_expr.iter().map(|(_, then)| then).chain(&case.else_expr);
+    let rank = |data_type: &DataType| (data_type.is_floating(), data_type.is_decimal());
+    results.map(|result| number_type(result, schema)).max_by_key(rank).unwrap_or(DataType::Null)
+}
+
+/// `decimal` as a float. Digits that were written are read as one, so that they round only once.
+fn as_float(decimal: &Expr, float: &DataType) -> Expr {
+    if let Expr::Cast(Cast { expr: digits, field }) = decimal
+        && let Some(Some(text)) = digits.as_literal().and_then(ScalarValue::try_as_str)
+        && let DataType::Decimal128(_, scale) = field.data_type()
+        && text.split_once('.').is_some_and(|(_, fraction)| fraction.len() == *scale as usize)
+    {
+        return cast(Expr::clone(digits), float.clone());
+    }
+    cast(decimal.clone(), float.clone())
 }
 
 fn double(expr: &Expr) -> Option<f64> {
@@ -91,7 +112,7 @@ fn as_decimal(number: f64) -> Option<ScalarValue> {
 
 fn align(mut operands: Vec<&mut Expr>, schema: &DFSchema) {
     let others = operands.iter().filter(|operand| double(operand).is_none());
-    let mut types: Vec<_> = others.map(|operand| type_of(operand, schema)).collect();
+    let mut types: Vec<_> = others.map(|operand| number_type(operand, schema)).collect();
     types.dedup();
     let has_decimal = types.iter().any(DataType::is_decimal);
     let mut literals = operands.iter().filter_map(|operand| double(operand));
@@ -115,8 +136,8 @@ fn align(mut operands: Vec<&mut Expr>, schema: &DFSchema) {
         let aligned = match (double(operand), &float, &time) {
             (Some(number), Some(DataType::Float32), _) => Some(lit(number as f32)),
             (Some(number), None, _) if has_decimal => as_decimal(number).map(lit),
-            (None, Some(float), _) if has_decimal && type_of(operand, schema).is_decimal() => {
-                Some(cast(Expr::clone(operand), float.clone()))
+            (None, Some(float), _) if has_decimal && number_type(operand, schema).is_decimal() => {
+                Some(as_float(operand, float))
             }
             (None, _, Some(time)) if is_far_time(operand) => {
                 Some(cast(Expr::clone(operand), time.clone()))

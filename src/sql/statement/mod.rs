@@ -11,6 +11,7 @@
 
 mod clauses;
 mod comparisons;
+mod long_numbers;
 mod multisets;
 mod names;
 mod parse;
@@ -25,9 +26,13 @@ mod zones;
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::{LogicalPlan, Statement as PlannedStatement};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::{
+    CreateView, DdlStatement, LogicalPlan, Prepare, Statement as PlannedStatement,
+};
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{Value, ValueWithSpan, VisitorMut};
@@ -35,7 +40,8 @@ pub use parse::{STACK_BYTES, parse};
 pub use secrets::may_hold_secret;
 pub(super) use syntax::ValuesPlanner;
 
-use super::provider::follow_writes;
+use super::provider::with_lasting_tables;
+use super::semantics::checked_constant;
 
 /// Plans `statement` as `hry sql` does, giving each `$name` its value in `parameters`.
 ///
@@ -66,8 +72,20 @@ pub async fn plan(
     if !parameters.is_empty() {
         plan = plan.with_param_values(parameters)?;
     }
-    if matches!(plan, LogicalPlan::Statement(PlannedStatement::Prepare(_))) {
-        follow_writes(&plan)?;
+    match &mut plan {
+        LogicalPlan::Statement(PlannedStatement::Prepare(Prepare { input, .. }))
+        | LogicalPlan::Ddl(DdlStatement::CreateView(CreateView { input, .. })) => {
+            *input = with_lasting_tables(LogicalPlan::clone(input))?.into();
+        }
+        LogicalPlan::Statement(PlannedStatement::Execute(execute)) => {
+            // DataFusion computes these without analyzing them, so they would wrap.
+            for value in &execute.parameters {
+                let value =
+                    state.create_physical_expr(checked_constant(value)?, &DFSchema::empty())?;
+                value.evaluate(&RecordBatch::new_empty(Schema::empty().into()))?;
+            }
+        }
+        _ => {}
     }
     let mend = |node| {
         let node = comparisons::align_all(node)?;

@@ -78,20 +78,22 @@ fn bare_table(table: &TableFactor) -> Option<TableFactor> {
     Some(table)
 }
 
-fn has_outer_using(tables: &mut [TableWithJoins]) -> bool {
+/// Whether a join of a kind that `counts` has `USING` or `NATURAL`.
+fn has_using(tables: &mut [TableWithJoins], counts: fn(JoinKind) -> bool) -> bool {
     let mut found = false;
     for table in tables {
         tree::for_each_join(table, &mut |operator| {
-            found |= matches!(
-                tree::join_parts(operator),
-                Some((
-                    JoinKind::Left | JoinKind::Right | JoinKind::Full,
-                    JoinConstraint::Using(_) | JoinConstraint::Natural
-                ))
-            );
+            found |= tree::join_parts(operator).is_some_and(|(kind, constraint)| {
+                counts(kind)
+                    && matches!(constraint, JoinConstraint::Using(_) | JoinConstraint::Natural)
+            });
         });
     }
     found
+}
+
+fn is_outer(kind: JoinKind) -> bool {
+    matches!(kind, JoinKind::Left | JoinKind::Right | JoinKind::Full)
 }
 
 /// Finds the tables of a statement, and whether DataFusion would get its names wrong in silence.
@@ -122,7 +124,7 @@ impl VisitorMut for Survey {
             }
             _ => false,
         });
-        self.must_resolve |= replaces || has_outer_using(&mut select.from);
+        self.must_resolve |= replaces || has_using(&mut select.from, is_outer);
         ControlFlow::Continue(())
     }
 }
@@ -332,7 +334,8 @@ impl Resolver {
     }
 
     fn from(&mut self, tables: &mut [TableWithJoins]) -> Result<Scope> {
-        let merges = has_outer_using(tables);
+        // The two sides may spell a column in different cases, which only `ON` can say.
+        let merges = has_using(tables, |kind| is_outer(kind) || matches!(kind, JoinKind::Inner));
         let mut scope = Scope::default();
         for table in tables {
             // A lateral subquery sees the tables before it.
@@ -357,15 +360,12 @@ impl Resolver {
             let keys = match constraint {
                 JoinConstraint::Natural => Some(left.shared_names(&right)),
                 JoinConstraint::Using(names) => {
-                    let names = names.iter_mut().filter_map(last_ident);
-                    Some(
-                        names
-                            .map(|name| {
-                                respell_in(&left, name);
-                                name.clone()
-                            })
-                            .collect(),
-                    )
+                    let mut written = Vec::new();
+                    for name in names.iter_mut().filter_map(last_ident) {
+                        written.push(name.clone());
+                        respell_in(&left, name);
+                    }
+                    Some(written)
                 }
                 JoinConstraint::On(condition) => {
                     let mut both = left.clone();

@@ -14,6 +14,7 @@ use datafusion::sql::sqlparser::ast::{
     VisitorMut,
 };
 
+use super::long_numbers;
 use super::tree::{self, Failure, flow};
 use crate::sql::provider::bare_path;
 
@@ -60,6 +61,13 @@ fn is_values(query: &Query) -> bool {
     matches!(*query.body, SetExpr::Values(_))
 }
 
+/// What `x = ANY(list)` is if nothing matches. DataFusion always says false.
+fn null_if_it_has_one(list: &Expr) -> Expr {
+    let null = || Expr::value(Value::Null);
+    let has_null = Expr::IsNotNull(tree::call("array_position", [list.clone(), null()]).into());
+    Expr::BinaryOp { left: has_null.into(), op: BinaryOperator::And, right: null().into() }
+}
+
 struct Rewriter;
 
 impl VisitorMut for Rewriter {
@@ -70,6 +78,7 @@ impl VisitorMut for Rewriter {
             ast::Statement::CreateTable(create) => {
                 create.columns.iter_mut().for_each(|column| widen_float(&mut column.data_type));
             }
+            ast::Statement::Insert(insert) => long_numbers::keep_in_values(insert),
             ast::Statement::Set(Set::SetTimeZone { local: false, value }) => {
                 *statement = ast::Statement::Set(Set::SingleAssignment {
                     scope: None,
@@ -129,7 +138,15 @@ impl VisitorMut for Rewriter {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Failure> {
+        long_numbers::keep_in_operands(expr);
         match expr {
+            Expr::AnyOp { compare_op: BinaryOperator::Eq, right: list, .. }
+                if !matches!(**list, Expr::Subquery(_)) =>
+            {
+                let right = null_if_it_has_one(list).into();
+                let left = tree::take(expr).into();
+                *expr = Expr::Nested(Expr::BinaryOp { left, op: BinaryOperator::Or, right }.into());
+            }
             Expr::Cast { data_type, .. } => widen_float(data_type),
             Expr::AtTimeZone { timestamp, time_zone } => {
                 *expr = tree::call("timezone", [tree::take(time_zone), tree::take(timestamp)]);

@@ -113,7 +113,7 @@ class Expressions:
                 forms = [f"CAST({self.named('ts')} AS DATE)", f"({x} + 1)"]
             case _:
                 forms = [f"({x} + INTERVAL '90 minutes')", f"({x} - INTERVAL '1 day')"]
-                forms += [f"date_trunc('hour', {x})", f"date_trunc('day', {x})"]
+                forms += [f"date_trunc('month', {x})", f"date_trunc('day', {x})"]
         return self.draft.pick(forms)
 
     def arithmetic(self, column: Value) -> str:

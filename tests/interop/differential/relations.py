@@ -14,7 +14,7 @@ from .tables import BIG, MID, SMALL, TABLES, TINY, Table
 MOST_PAIRS = 100_000
 
 PLAIN_COLUMNS = [name for name in COLUMNS if name.isidentifier()] + NESTED
-SWAPS = [("k", "userId"), ("ref", "run"), ("label", "numeral"), ("f32", "f64")]
+SWAPS = [("k", "userId"), ("ref", "run"), ("label", "body"), ("f32", "f64")]
 SHARED_KEYS = ["k", "userId", "f32", "f64", "price", "label", "born", "ts", "tz", "i8", "part"]
 JOINS = ["JOIN", "JOIN", "JOIN", "LEFT JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"]
 

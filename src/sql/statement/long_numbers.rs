@@ -1,0 +1,72 @@
+//! Keeping the digits of a literal that a double would lose, where a decimal may want them.
+
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Insert, SetExpr, UnaryOperator,
+    Value,
+};
+
+use super::tree;
+
+const MAX_DECIMAL_DIGITS: usize = 38;
+
+/// The text of a number without an exponent, unless a double prints the same digits.
+fn long_number(expr: &Expr) -> Option<String> {
+    let digits = match expr {
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr } if tree::is_number(expr) => {
+            return long_number(expr).map(|digits| format!("-{digits}"));
+        }
+        Expr::Value(literal) if tree::is_number(expr) => literal.value.to_string(),
+        _ => return None,
+    };
+    let significant = |text: &str| text.replace('.', "").trim_matches('0').to_owned();
+    let is_kept = digits.parse::<u64>().is_ok()
+        || significant(&digits.parse::<f64>().ok()?.to_string()) == significant(&digits);
+    (!is_kept && !digits.contains(['e', 'E'])).then_some(digits)
+}
+
+/// For a number that is about to be cast, which text can be to any type.
+fn spell_as_text(expr: &mut Expr) {
+    if let Some(digits) = long_number(expr) {
+        *expr = Expr::value(Value::SingleQuotedString(digits));
+    }
+}
+
+fn spell_as_decimal(expr: &mut Expr) {
+    let Some(text) = long_number(expr) else { return };
+    let precision = text.bytes().filter(u8::is_ascii_digit).count();
+    let scale = text.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+    if precision <= MAX_DECIMAL_DIGITS {
+        let size = ExactNumberInfo::PrecisionAndScale(precision as u64, scale as i64);
+        *expr = Expr::Cast {
+            kind: CastKind::Cast,
+            expr: Expr::value(Value::SingleQuotedString(text)).into(),
+            data_type: DataType::Decimal(size),
+            array: false,
+            format: None,
+        };
+    }
+}
+
+pub(super) fn keep_in_operands(expr: &mut Expr) {
+    use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+    match expr {
+        Expr::Cast { expr, data_type: DataType::Decimal(_) | DataType::Numeric(_), .. } => {
+            spell_as_text(expr);
+        }
+        Expr::BinaryOp { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq, right }
+        | Expr::IsDistinctFrom(left, right)
+        | Expr::IsNotDistinctFrom(left, right)
+        | Expr::Between { low: left, high: right, .. } => {
+            spell_as_decimal(left);
+            spell_as_decimal(right);
+        }
+        Expr::InList { list, .. } => list.iter_mut().for_each(spell_as_decimal),
+        _ => {}
+    }
+}
+
+pub(super) fn keep_in_values(insert: &mut Insert) {
+    if let Some(SetExpr::Values(values)) = insert.source.as_mut().map(|query| &mut *query.body) {
+        values.rows.iter_mut().flat_map(|row| &mut row.content).for_each(spell_as_text);
+    }
+}
