@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import feather
 
-from helpers import convert, duck, json_rows, query
+from helpers import convert, duck, error_of, json_rows, query
 
 FILES = ["t.parquet", "t.arrow", "t.hry"]
 
@@ -36,6 +36,13 @@ def test_values_under_a_null_struct_never_show(path):
     assert_agrees("SELECT s['a'] a, s['inner']['x'] x FROM @ ORDER BY id", path)
     assert_agrees("SELECT count(s['a']) n, max(s['inner']['x']) x FROM @", path)
     assert_agrees("SELECT id FROM @ WHERE s['inner']['x'] IS NULL ORDER BY id", path)
+
+
+@pytest.mark.parametrize("path", FILES)
+def test_a_map_under_a_null_struct_has_no_values(path):
+    maps = pa.array([[("k", 7)], [("k", 8)]], pa.map_(pa.string(), pa.int64()))
+    write(pa.table({"s": pa.StructArray.from_arrays([maps], ["m"], mask=pa.array([True, False]))}))
+    assert json_rows(f"SELECT s['m']['k'] AS k FROM '{path}'") == [{"k": None}, {"k": 8}]
 
 
 @pytest.mark.parametrize("path", FILES)
@@ -73,6 +80,9 @@ def test_nested_tensors_are_permuted(path):
     inner = pa.StructArray.from_arrays([tensor], ["t"])
     write(pa.table({"s": inner, "deep": pa.ListArray.from_arrays([0, 1], inner)}))
     expected = tensor.to_numpy_ndarray().ravel().tolist()
+    lists = pa.table({"tensors": pa.ListArray.from_arrays([0, 1], tensor)})
+    pq.write_table(lists, "lists.parquet")
+    assert "shape" in error_of("sql", "SELECT tensor_sum(tensors[1], 0) FROM 'lists.parquet'")
     select = "tensor_values(s['t']) AS a, tensor_values(deep[1]['t']) AS b"
     assert json_rows(f"SELECT {select} FROM '{path}'") == [{"a": expected, "b": expected}]
 

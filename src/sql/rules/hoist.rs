@@ -50,6 +50,7 @@ fn is_computed_key(key: &Expr) -> bool {
         |expr: &Expr| Ok(matches!(expr, Expr::AggregateFunction(_) | Expr::WindowFunction(_)));
     !matches!(key, Expr::Column(_))
         && !Internal::Canonical.is_outermost_in(key)
+        && !Internal::InDays.is_outermost_in(key)
         && key.any_column_refs()
         && !key.contains_outer()
         && !key.exists(is_grouped).unwrap_or(true)

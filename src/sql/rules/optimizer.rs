@@ -14,7 +14,7 @@ use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerContext, Optim
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use super::Plan;
-use crate::sql::semantics::guards;
+use crate::sql::semantics::{correlated, guards};
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
@@ -119,6 +119,9 @@ fn check_changed_rows(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
 
 /// What must wait until the optimizer is done.
 pub(crate) fn finish_logical_plan(plan: &LogicalPlan) -> Result<LogicalPlan> {
+    if !matches!(plan, LogicalPlan::Explain(_)) {
+        correlated::refuse_leftovers(plan)?;
+    }
     let context = OptimizerContext::new();
     let finish_node = |node| {
         ExtractEquijoinPredicate::new().rewrite(node, &context)?.transform_data(check_changed_rows)

@@ -10,7 +10,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, WriteOp, lit};
 use datafusion::optimizer::AnalyzerRule;
 
-use crate::mapping::tensor_type::{declared_shape, has_lost_shape};
+use crate::mapping::tensor_type::{declared_shape, has_lost_shape, list_child};
 use crate::sql::functions::{self, needs_shape};
 
 #[derive(Debug)]
@@ -20,11 +20,21 @@ fn shape(field: &Field) -> Option<Vec<usize>> {
     declared_shape(field).ok().flatten()
 }
 
+/// Whether `field` is a list of tensors with several axes. Taking one out drops its shape.
+fn holds_tensors(field: &Field) -> bool {
+    list_child(field.data_type()).is_some_and(|item| {
+        shape(item).map_or_else(|| holds_tensors(item), |shape| shape.len() > 1)
+    })
+}
+
 /// Whether output `index` of `plan` is, or once was, a tensor with several axes.
 fn has_axes(plan: &LogicalPlan, index: usize) -> bool {
     let (column, field) = (plan.schema().columns().swap_remove(index), plan.schema().field(index));
     if let Some(shape) = shape(field) {
         return shape.len() > 1;
+    }
+    if holds_tensors(field) {
+        return true;
     }
     let inputs = plan.inputs();
     let by_name = || {

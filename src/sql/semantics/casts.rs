@@ -6,7 +6,7 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::{BinaryExpr, Cast, Expr, Operator, TryCast};
+use datafusion::logical_expr::{BinaryExpr, Cast, Expr, Operator, TryCast, cast};
 
 use super::internal::Internal;
 use super::time::is_utc;
@@ -64,6 +64,16 @@ pub(super) fn rebase_lists(expr: &mut Expr, schema: &DFSchema) {
         && fixes_list_size(&type_of(operand, schema), field.data_type())
     {
         Internal::Rebased.wrap(operand);
+    }
+}
+
+/// Arrow casts every value of a dictionary, and so fails on those that no row uses.
+pub(super) fn unpack_dictionary(expr: &mut Expr, schema: &DFSchema) {
+    if let Expr::Cast(Cast { expr: operand, field }) = expr
+        && let DataType::Dictionary(_, values) = type_of(operand, schema)
+        && !is_monotonic(&values, field.data_type())
+    {
+        **operand = Internal::Opaque.call(vec![cast(std::mem::take(operand), *values)]);
     }
 }
 

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
 
 use super::integers::{self, Arithmetic};
 use super::time::{self, Rounding};
-use super::{floats, structs};
+use super::{floats, intervals, structs};
 use crate::mapping::values::rebased;
 
 /// Each gives the type of its last argument.
@@ -26,6 +26,8 @@ pub(crate) enum Internal {
     NullFields,
     /// Lists that start at the first of their values, which Arrow can cast to a fixed size.
     Rebased,
+    /// An interval as whole days and less than a day.
+    InDays,
     /// The operation on all arguments, from left to right.
     Checked(Arithmetic),
     /// A timestamp in the coarser type of the second argument.
@@ -34,11 +36,12 @@ pub(crate) enum Internal {
     SampleKey,
 }
 
-const NAMES: [(Internal, &str); 12] = [
+const NAMES: [(Internal, &str); 13] = [
     (Internal::Canonical, "canonical"),
     (Internal::Opaque, "opaque"),
     (Internal::NullFields, "null_fields"),
     (Internal::Rebased, "rebased"),
+    (Internal::InDays, "in_days"),
     (Internal::Checked(Arithmetic::Add), "checked_add"),
     (Internal::Checked(Arithmetic::Subtract), "checked_sub"),
     (Internal::Checked(Arithmetic::Multiply), "checked_mul"),
@@ -114,6 +117,7 @@ impl ScalarUDFImpl for InternalFunction {
             (Internal::Opaque, [value]) => Ok(value.clone()),
             (Internal::Canonical, [value]) => map_array(value, floats::canonical_array),
             (Internal::NullFields, [value]) => map_array(value, structs::null_fields),
+            (Internal::InDays, [value]) => map_array(value, intervals::in_days),
             (Internal::Rebased, [value]) => map_array(value, |lists| Ok(rebased(lists)?)),
             (Internal::Checked(operation), [first, rest @ ..]) => rest
                 .iter()

@@ -3,6 +3,7 @@
 //! It takes `x IN (1, 2) AND x IN (3, 4)` for false, though it is NULL where `x` is, and does the
 //! same to `x IN (a, b) AND x IN (c, d)`, though `a` may equal `c`.
 
+use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
@@ -46,15 +47,32 @@ fn is_known_value(item: &Expr) -> bool {
     !item.exists(is_unknown).unwrap_or(true)
 }
 
+/// The simplifier takes a match with `.*` for false, not NULL, where the text is NULL. The lazy
+/// `.*?` matches the same texts.
+fn respell_wildcard(pattern: &mut Expr) {
+    match pattern {
+        Expr::Cast(cast) => respell_wildcard(&mut cast.expr),
+        Expr::Literal(ScalarValue::Utf8(Some(text)), _) if text == ".*" => text.push('?'),
+        _ => {}
+    }
+}
+
 pub(super) fn hide_from_merging(expr: &mut Expr) {
     match expr {
         Expr::InList(list) if !list.list.iter().all(is_known_value) => Internal::Opaque.wrap(expr),
+        Expr::ScalarFunction(call) if call.name() == "regexp_like" => {
+            call.args.iter_mut().skip(1).for_each(respell_wildcard);
+        }
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
             let may_cancel = match op {
                 Operator::And => true,
                 Operator::Or => is_negated(right),
                 // It also takes `x ^ x` for 0 where `x` is NULL.
                 Operator::BitwiseXor => return Internal::Opaque.wrap(right),
+                Operator::RegexMatch
+                | Operator::RegexIMatch
+                | Operator::RegexNotMatch
+                | Operator::RegexNotIMatch => return respell_wildcard(right),
                 _ => false,
             };
             if may_cancel && subject(right).is_some_and(|tested| subject(left) == Some(tested)) {

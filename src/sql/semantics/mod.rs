@@ -8,6 +8,7 @@
 //! |---|---|---|
 //! | `a + b`, `sum(a)` | `checked_add(a, b)`, `checked_sum(a)` | [`integers`], [`sum`] |
 //! | `x < y`, `ORDER BY x` | `canonical(x) < canonical(y)`, `ORDER BY canonical(x)` | [`floats`] |
+//! | `i < j`, of intervals | `in_days(i) < in_days(j)` | [`intervals`] |
 //! | `s['a']` | `null_fields(s)['a']` | [`structs`] |
 //! | `CAST(t AS TIME)` | `opaque(CAST(t AS TIME))` | [`casts`], [`lists`], [`chains`] |
 //!
@@ -15,11 +16,13 @@
 
 pub(crate) mod casts;
 mod chains;
+pub(crate) mod correlated;
 mod extremes;
 pub(crate) mod floats;
 pub(crate) mod guards;
 mod integers;
 pub(crate) mod internal;
+mod intervals;
 mod lists;
 mod sliding;
 mod structs;
@@ -52,10 +55,12 @@ impl AnalyzerRule for ExactValues {
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let rewrite_node = |plan: LogicalPlan| {
+            let plan = rewrite_expressions(plan, correlated::check)?;
             let plan = rewrite_expressions(plan, time::compare_in_coarser_unit)?;
             let plan = rewrite_expressions(plan, rewrite_expression)?;
             let plan = subqueries::spell_out_nulls(plan)?;
             let plan = floats::canonical_keys(plan)?;
+            let plan = intervals::sort_by_length(plan);
             let plan = structs::mask_before_unnest(plan)?;
             Ok(Transformed::yes(plan))
         };
@@ -73,9 +78,11 @@ pub(crate) fn checked_constant(constant: &Expr) -> Result<Expr> {
 /// Rewrites one node, whose children are done.
 fn rewrite_expression(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     floats::canonical_operands(&mut expr, schema)?;
+    intervals::compare_by_length(&mut expr, schema);
     structs::mask_field_access(&mut expr, schema)?;
     lists::hide_from_merging(&mut expr);
     casts::rebase_lists(&mut expr, schema);
+    casts::unpack_dictionary(&mut expr, schema);
     chains::hide_if_long(&mut expr);
     guards::keep_guards(&mut expr, schema);
     replace_aggregate(&mut expr, schema);

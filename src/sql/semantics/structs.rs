@@ -1,9 +1,9 @@
-//! A field of a NULL struct is NULL. Arrow leaves any value there, and DataFusion reads it.
+//! A field of a NULL struct or map is NULL. Arrow leaves any value there, and DataFusion reads it.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StructArray};
-use arrow::compute::nullif;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StructArray, UInt64Array};
+use arrow::compute::{nullif, take};
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection};
@@ -15,6 +15,10 @@ use crate::mapping::tensor_type::value_type_of;
 pub(super) fn null_fields(array: &ArrayRef) -> Result<ArrayRef> {
     if let Some(dictionary) = array.as_any_dictionary_opt() {
         return Ok(dictionary.with_values(null_fields(dictionary.values())?));
+    }
+    if array.as_map_opt().is_some_and(|maps| maps.null_count() > 0) {
+        // Taking a null leaves its entries behind.
+        return Ok(take(array, &UInt64Array::from_iter_values(0..array.len() as u64), None)?);
     }
     let Some(parent) = array.as_struct_opt().filter(|parent| parent.null_count() > 0) else {
         return Ok(Arc::clone(array));
@@ -32,9 +36,10 @@ pub(super) fn null_fields(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(Arc::new(StructArray::try_new_with_length(fields, children, nulls, parent.len())?))
 }
 
-fn is_nullable_struct(expr: &Expr, schema: &DFSchema) -> bool {
+fn may_hide_values(expr: &Expr, schema: &DFSchema) -> bool {
     expr.to_field(schema).is_ok_and(|(_, field)| {
-        field.is_nullable() && matches!(value_type_of(field.data_type()), DataType::Struct(_))
+        field.is_nullable()
+            && matches!(value_type_of(field.data_type()), DataType::Struct(_) | DataType::Map(..))
     })
 }
 
@@ -48,7 +53,7 @@ pub(super) fn mask_field_access(expr: &mut Expr, schema: &DFSchema) -> Result<()
     let mut path = std::mem::take(&mut call.args).into_iter();
     let mut value = path.next().unwrap_or_default();
     for name in path {
-        if is_nullable_struct(&value, schema) {
+        if may_hide_values(&value, schema) {
             Internal::NullFields.wrap(&mut value);
         }
         value = get_field.call(vec![value, name]);

@@ -13,6 +13,7 @@ use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, lit,
 };
 
+use super::correlated::is_correlated;
 use super::{all_columns, input_schema, map_named_expressions};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,7 +66,11 @@ fn qualified(rows: Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
 }
 
 fn rewrite_test(mut test: InSubquery, place: Place, schema: &DFSchema) -> Result<Expr> {
-    if test.subquery.subquery.schema().qualified_field(0).0.is_none() {
+    let rows = &test.subquery.subquery;
+    if place != Place::Condition
+        && rows.schema().qualified_field(0).0.is_none()
+        && !is_correlated(rows)
+    {
         test.subquery.subquery = qualified(test.subquery.subquery)?;
     }
     let InSubquery { expr: operand, subquery, negated } = &test;

@@ -5,6 +5,7 @@
 //! compared with a float as a float, since no decimal can hold NaN.
 
 use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Cast, Expr, LogicalPlan, cast, lit};
 
@@ -21,16 +22,20 @@ fn with_decimal<'a>(alternatives: Vec<&'a mut Expr>, schema: &DFSchema) -> Vec<&
     if has_decimal { alternatives } else { Vec::new() }
 }
 
-/// Aligns the operands of one node. That can change the type of a choice, here or below.
+/// Aligns the operands of each node. That can change the type of a column, and so of those above.
 pub(super) fn align_all(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let has_decimals = |plan: &LogicalPlan| {
-        plan.schema().fields().iter().any(|field| field.data_type().is_decimal())
+    let mut has_changed = false;
+    let align_node = |node: LogicalPlan| {
+        let before = node.expressions();
+        let node = rewrite_expressions(node, align_operands)?;
+        has_changed |= node.expressions() != before;
+        if has_changed { node.recompute_schema() } else { Ok(node) }.map(Transformed::yes)
     };
-    let plan = rewrite_expressions(plan, align_operands)?;
-    if has_decimals(&plan) { plan.recompute_schema() } else { Ok(plan) }
+    Ok(plan.transform_up_with_subqueries(align_node)?.data)
 }
 
 fn align_operands(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    super::operands::widen(&mut expr, schema);
     let operands: Vec<&mut Expr> = match &mut expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(*op) => vec![left, right],
         Expr::Between(between) => vec![&mut between.expr, &mut between.low, &mut between.high],

@@ -9,24 +9,31 @@ use super::tree;
 
 const MAX_DECIMAL_DIGITS: usize = 38;
 
-/// The text of a number without an exponent, unless a double prints the same digits.
-fn long_number(expr: &Expr) -> Option<String> {
+/// The text of a number without an exponent.
+fn written_number(expr: &Expr) -> Option<String> {
     let digits = match expr {
         Expr::UnaryOp { op: UnaryOperator::Minus, expr } if tree::is_number(expr) => {
-            return long_number(expr).map(|digits| format!("-{digits}"));
+            format!("-{expr}")
         }
-        Expr::Value(literal) if tree::is_number(expr) => literal.value.to_string(),
+        _ if tree::is_number(expr) => expr.to_string(),
         _ => return None,
     };
-    let significant = |text: &str| text.replace('.', "").trim_matches('0').to_owned();
-    let is_kept = digits.parse::<u64>().is_ok()
+    (!digits.contains(['e', 'E'])).then_some(digits)
+}
+
+/// The same, unless an integer or a double holds all its digits.
+fn long_number(expr: &Expr) -> Option<String> {
+    let significant = |text: &str| text.replace(['-', '.'], "").trim_matches('0').to_owned();
+    let digits = written_number(expr)?;
+    let is_kept = digits.parse::<i64>().is_ok()
+        || digits.parse::<u64>().is_ok()
         || significant(&digits.parse::<f64>().ok()?.to_string()) == significant(&digits);
-    (!is_kept && !digits.contains(['e', 'E'])).then_some(digits)
+    (!is_kept).then_some(digits)
 }
 
 /// For a number that is about to be cast, which text can be to any type.
-fn spell_as_text(expr: &mut Expr) {
-    if let Some(digits) = long_number(expr) {
+fn spell_as_text(expr: &mut Expr, digits_of: fn(&Expr) -> Option<String>) {
+    if let Some(digits) = digits_of(expr) {
         *expr = Expr::value(Value::SingleQuotedString(digits));
     }
 }
@@ -51,7 +58,7 @@ pub(super) fn keep_in_operands(expr: &mut Expr) {
     use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
     match expr {
         Expr::Cast { expr, data_type: DataType::Decimal(_) | DataType::Numeric(_), .. } => {
-            spell_as_text(expr);
+            spell_as_text(expr, written_number);
         }
         Expr::BinaryOp { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq, right }
         | Expr::IsDistinctFrom(left, right)
@@ -67,6 +74,8 @@ pub(super) fn keep_in_operands(expr: &mut Expr) {
 
 pub(super) fn keep_in_values(insert: &mut Insert) {
     if let Some(SetExpr::Values(values)) = insert.source.as_mut().map(|query| &mut *query.body) {
-        values.rows.iter_mut().flat_map(|row| &mut row.content).for_each(spell_as_text);
+        for cell in values.rows.iter_mut().flat_map(|row| &mut row.content) {
+            spell_as_text(cell, long_number);
+        }
     }
 }

@@ -14,9 +14,11 @@ mod comparisons;
 mod long_numbers;
 mod multisets;
 mod names;
+mod operands;
 mod parse;
 mod scope;
 mod secrets;
+mod sort_keys;
 mod syntax;
 mod tree;
 mod wide_tables;
@@ -87,11 +89,8 @@ pub async fn plan(
         }
         _ => {}
     }
-    let mend = |node| {
-        let node = comparisons::align_all(node)?;
-        multisets::count_duplicates(node).map(Transformed::yes)
-    };
-    let plan = plan.transform_up_with_subqueries(mend)?.data;
+    let count_duplicates = |node| multisets::count_duplicates(node).map(Transformed::yes);
+    let plan = comparisons::align_all(plan)?.transform_up_with_subqueries(count_duplicates)?.data;
     zones::in_session_zone(plan, &zone, state.config_options())
 }
 

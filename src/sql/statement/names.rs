@@ -6,9 +6,10 @@
 //!   NULL. Here `USING` becomes `ON`, and `id` becomes `coalesce(a.id, b.id)`.
 //!
 //! This needs the tables' columns, and so opens them once more. A statement is therefore resolved
-//! only if it has such a join or a `* REPLACE`, or if DataFusion fails to plan it.
+//! only if it has such a join, a `* REPLACE` or an alias within a sort key, or
+//! if DataFusion fails to plan it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -26,6 +27,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::scope::{Column, Merge, Scope, excluded_names, last_ident, respell, respell_fields};
+use super::sort_keys;
 use super::tree::{self, Failure, JoinKind, flow, normalized, quoted};
 
 pub(super) async fn plan(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
@@ -39,7 +41,8 @@ pub(super) async fn plan(state: &SessionState, mut statement: Statement) -> Resu
             planned => return planned,
         }
     }
-    let mut resolver = Resolver::default();
+    let aggregates = state.aggregate_functions().keys().cloned().collect();
+    let mut resolver = Resolver { aggregates, ..Resolver::default() };
     for (key, table) in survey.tables {
         let query = ast::Statement::Query(tree::select_all(|own| *own = table)?);
         // The name may be that of a table of `WITH`. Any other failure shows in the real planning.
@@ -117,6 +120,13 @@ impl VisitorMut for Survey {
         flow(tree::select_all_from(name.clone()).and_then(|mut query| tree::walk(&mut query, self)))
     }
 
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Failure> {
+        if let (SetExpr::Select(select), Some(order)) = (&*query.body, &mut query.order_by) {
+            self.must_resolve |= sort_keys::use_alias(select, order, |_| true);
+        }
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Failure> {
         let replaces = select.projection.iter().any(|item| match item {
             SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => {
@@ -140,6 +150,7 @@ struct Resolver {
     /// How far a walk is inside subqueries, which were resolved when it met them.
     subquery_depth: usize,
     generated_names: usize,
+    aggregates: HashSet<String>,
 }
 
 /// The columns under the names that an alias gives them.
@@ -251,7 +262,11 @@ impl Resolver {
         outcome
     }
 
-    fn select(&mut self, select: &mut Select, order: Option<&mut OrderBy>) -> Result<Vec<Column>> {
+    fn select(
+        &mut self,
+        select: &mut Select,
+        mut order: Option<&mut OrderBy>,
+    ) -> Result<Vec<Column>> {
         let inputs = self.from(&mut select.from)?;
         self.scopes.push(inputs.clone());
         tree::walk(&mut select.selection, self)?;
@@ -267,7 +282,7 @@ impl Resolver {
         tree::walk(&mut select.group_by, self)?;
         tree::walk(&mut select.having, self)?;
         tree::walk(&mut select.qualify, self)?;
-        if let Some(OrderBy { kind: OrderByKind::Expressions(keys), .. }) = order {
+        if let Some(OrderBy { kind: OrderByKind::Expressions(keys), .. }) = &mut order {
             for key in keys {
                 match &mut key.expr {
                     Expr::Identifier(name) if outputs.find(name).is_some() => {
@@ -276,6 +291,15 @@ impl Resolver {
                     other => tree::walk(other, self)?,
                 }
             }
+        }
+        if let Some(order) = order
+            && sort_keys::use_alias(select, order, |name| inputs.find(name).is_some())
+        {
+            let is_aggregate = |expr: &Expr| {
+                matches!(expr, Expr::Function(call) if call.over.is_none()
+                    && self.aggregates.contains(&call.name.to_string().to_lowercase()))
+            };
+            sort_keys::move_into_select(select, order, &inputs, is_aggregate)?;
         }
         self.scopes.truncate(self.scopes.len() - 2);
         Ok(columns)

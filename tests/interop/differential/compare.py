@@ -41,10 +41,10 @@ def is_number(value: Any) -> bool:
 
 
 def same_value(left: Any, right: Any, approximate: bool) -> bool:
-    if approximate and isinstance(left, Decimal) and isinstance(right, float):
+    if isinstance(left, Decimal) and isinstance(right, float):
         # The average of decimals is a decimal, cut after four more places than they have.
         last_place = Decimal(1).scaleb(int(left.as_tuple().exponent))
-        return math.isclose(left, right, rel_tol=TOLERANCE, abs_tol=last_place)
+        return math.isclose(left, right, rel_tol=TOLERANCE, abs_tol=last_place * approximate)
     has_float = isinstance(left, float) or isinstance(right, float)
     if has_float and is_number(left) and is_number(right):
         # A decimal such as 0.05 equals the float that is nearest to it.
