@@ -1,6 +1,5 @@
 """A changed byte in the data of a file is an error for whatever reads it, without any setting."""
 
-import os
 from pathlib import Path
 
 import hry
@@ -53,7 +52,7 @@ NEAREST = f"SELECT id FROM 't.hry' ORDER BY cosine_distance(emb, {[1.0] * 32}) L
 def test_statements_fail(statement, mapped):
     error = error_of("sql", f"SET hurray.map_files = {mapped}; {statement}")
     assert "t.hry" in error and "checksum" in error
-    assert os.listdir() == ["t.hry"]
+    assert list(Path().iterdir()) == [Path("t.hry")]
 
 
 @pytest.mark.usefixtures("damaged")

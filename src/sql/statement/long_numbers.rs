@@ -24,7 +24,7 @@ fn written_number(expr: &Expr) -> Option<String> {
 /// The same, unless an integer or a double holds all its digits.
 fn long_number(expr: &Expr) -> Option<String> {
     let significant = |text: &str| text.replace(['-', '.'], "").trim_matches('0').to_owned();
-    let digits = written_number(expr)?;
+    let digits = written_number(expr).filter(|digits| digits.len() > f64::DIGITS as usize)?;
     let is_kept = digits.parse::<i64>().is_ok()
         || digits.parse::<u64>().is_ok()
         || significant(&digits.parse::<f64>().ok()?.to_string()) == significant(&digits);
