@@ -10,20 +10,22 @@
 #[cfg(feature = "cluster")]
 pub mod cluster;
 pub mod convert;
+mod dataset;
 mod error;
+mod expr;
 mod formats;
 pub mod mapping;
 pub mod observations;
-mod pipeline;
-mod process;
-mod progress;
+mod runtime;
+mod scan;
 pub mod sql;
 mod store;
 mod table;
+mod write;
 
 pub use error::{Error, Result};
 pub use formats::Format;
 pub use hry_core as core;
-pub use progress::Progress;
+pub use runtime::Progress;
 pub use store::Storage;
 pub use table::{Encodings, Saving};

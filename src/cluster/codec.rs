@@ -17,11 +17,11 @@ use serde::{Deserialize, Serialize};
 use super::Plan;
 use super::scan::{ScanSettings, SharedScan, SharedScanExec};
 use super::write::{Guest, GuestWriteExec, Invitation};
-use crate::sql::functions::binding;
+use crate::expr::functions::binding;
+use crate::expr::semantics::aggregate_named;
+use crate::expr::semantics::internal::Internal;
 use crate::sql::rules::wide_rows::limit_rows;
 use crate::sql::rules::{Passthrough, Purpose};
-use crate::sql::semantics::aggregate_named;
-use crate::sql::semantics::internal::Internal;
 use crate::{Error, Storage};
 
 /// Opens our nodes. No message of Ballista's starts with a zero, and other releases are refused.

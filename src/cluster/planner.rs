@@ -36,9 +36,9 @@ use super::scan::SharedScanExec;
 use super::{Plan, joins, write};
 use crate::Storage;
 use crate::error::Context;
-use crate::sql::functions::binding;
+use crate::expr::functions::binding;
+use crate::sql::exec::TableSink;
 use crate::sql::rules::{Passthrough, Purpose, finish_logical_plan};
-use crate::sql::write::TableSink;
 
 #[derive(Debug)]
 pub(super) struct ClusterPlanner {

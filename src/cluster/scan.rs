@@ -4,7 +4,6 @@
 //! partitions, so a task learns of its own files only, and no row is read twice.
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, UInt64Array};
@@ -27,9 +26,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use super::planner::same_partitions;
-use crate::formats::OpenFiles;
-use crate::sql::scan::{Scan, ScanExec, Span, View};
-use crate::sql::{blocking, catalog, dataset};
+use crate::dataset::OpenFiles;
+use crate::dataset::{self, View, catalog};
+use crate::scan::{Part, ReadPlan, Scan, Span};
+use crate::sql::blocking;
+use crate::sql::exec::ScanExec;
 use crate::store::portable::PortableObject;
 use crate::{Error, Storage};
 
@@ -139,11 +140,11 @@ impl SharedScanExec {
 pub(super) struct ShareScans(pub Storage);
 
 fn shares(scan: &Scan, target: usize) -> crate::Result<Vec<Share>> {
-    let parts = scan.clone().parts()?;
+    let parts = ReadPlan::of(scan).parts;
     let count = target.min(parts.len()).max(parts.len().div_ceil(MAX_SHARE_PARTS)).max(1);
     let first_addresses = scan.dataset.first_addresses();
-    let file = |parts: &[(usize, Range<u64>)]| {
-        let fragment = parts[0].0;
+    let file = |parts: &[Part]| {
+        let fragment = parts[0].fragment;
         let relative = match &scan.dataset.view {
             View::Rows { relative_paths, .. } => relative_paths[fragment].clone(),
             View::Catalog | View::Metadata => String::new(),
@@ -152,7 +153,7 @@ fn shares(scan: &Scan, target: usize) -> crate::Result<Vec<Share>> {
             object: PortableObject::of(scan.dataset.fragments[fragment].object())?,
             relative,
             span: Span {
-                rows: parts[0].1.start..parts[parts.len() - 1].1.end,
+                rows: parts[0].rows.start..parts[parts.len() - 1].rows.end,
                 first_address: first_addresses[fragment],
             },
         })
@@ -161,7 +162,10 @@ fn shares(scan: &Scan, target: usize) -> crate::Result<Vec<Share>> {
         let own = &parts[number * parts.len() / count..(number + 1) * parts.len() / count];
         Ok(Share {
             number: number as u64,
-            files: own.chunk_by(|a, b| a.0 == b.0).map(file).collect::<crate::Result<_>>()?,
+            files: own
+                .chunk_by(|a, b| a.fragment == b.fragment)
+                .map(file)
+                .collect::<crate::Result<_>>()?,
         })
     };
     (0..count).map(share).collect()

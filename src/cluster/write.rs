@@ -21,9 +21,10 @@ use super::Plan;
 use super::planner::same_partitions;
 use crate::Storage;
 use crate::error::invalid;
-use crate::sql::write::{Destination, Output, TableSink, WriteOptions, cancellable};
+use crate::sql::exec::{TableSink, cancellable};
 use crate::store::WriteMode;
 use crate::store::portable::PortableLocation;
+use crate::write::{Destination, Output, WriteOptions};
 
 /// A pending write, as a guest needs to know it.
 #[derive(Clone, Debug, Serialize, Deserialize)]

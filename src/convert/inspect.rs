@@ -5,8 +5,9 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use hry_core::descriptor::TensorDescriptor;
 
+use crate::dataset::OpenFiles;
 use crate::error::Context;
-use crate::formats::{Content, OpenFiles};
+use crate::formats::Content;
 use crate::mapping::sections;
 use crate::store::{ReadOptions, Source};
 use crate::table::Table;

@@ -17,16 +17,17 @@ use arrow::datatypes::Schema;
 use arrow::error::ArrowError;
 pub use inspect::{Inspection, Verified, inspect, verify};
 
+use crate::dataset::OpenFiles;
+use crate::dataset::{self, catalog};
 use crate::error::{Context, ensure};
-use crate::formats::{Content, OpenFiles};
+use crate::formats::Content;
 use crate::mapping::import::{logical_array, logical_schema};
 use crate::mapping::sections;
-use crate::sql::scan::Scan;
-use crate::sql::write::{Checkpoint, Destination, is_checkpoint, read_checkpoint_rows};
-pub use crate::sql::write::{Report, WriteOptions};
-use crate::sql::{catalog, dataset};
+use crate::scan::Scan;
 use crate::store::ReadOptions;
 use crate::table::Table;
+use crate::write::{Checkpoint, Destination, is_checkpoint, read_checkpoint_rows};
+pub use crate::write::{Report, WriteOptions};
 use crate::{Format, Progress, Result, Storage};
 
 /// How to convert.

@@ -17,7 +17,7 @@ use crate::store::{Object, ReadOptions, Source};
 use crate::table::{Placed, TensorFile, TensorReader};
 use crate::{Error, Result};
 
-pub(super) const INDEX_SUFFIX: &str = ".safetensors.index.json";
+pub(crate) const INDEX_SUFFIX: &str = ".safetensors.index.json";
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
@@ -84,7 +84,7 @@ pub(super) fn open(source: &Source, head: &[u8]) -> Result<TensorFile> {
 }
 
 /// The files that the index of a sharded checkpoint names.
-pub(super) fn shards(index: &Arc<Object>) -> Result<Vec<(String, Arc<Object>)>> {
+pub(crate) fn shards(index: &Arc<Object>) -> Result<Vec<(String, Arc<Object>)>> {
     #[derive(serde::Deserialize)]
     struct Index {
         weight_map: HashMap<String, String>,

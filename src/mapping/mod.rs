@@ -23,6 +23,7 @@
 pub(crate) mod import;
 pub(crate) mod rows;
 pub(crate) mod sections;
+pub(crate) mod size;
 pub(crate) mod stored;
 mod tensor;
 pub(crate) mod tensor_type;

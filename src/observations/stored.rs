@@ -13,8 +13,8 @@ use hashbrown::hash_table::{Entry, HashTable};
 
 use super::NdTensorInput;
 use super::batch::COLUMNS;
+use crate::dataset::OpenFiles;
 use crate::error::{Context, ensure, invalid};
-use crate::formats::OpenFiles;
 use crate::mapping::values::cast;
 use crate::store::{Object, ReadOptions};
 use crate::table::{Selection, Table, TableReader};

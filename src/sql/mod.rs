@@ -8,19 +8,13 @@
 //! # }
 //! ```
 
-pub(crate) mod catalog;
 mod config;
-pub(crate) mod dataset;
-pub(crate) mod functions;
-mod metadata;
+pub(crate) mod exec;
 mod provider;
 pub(crate) mod rules;
 mod sample;
-pub(crate) mod scan;
-pub(crate) mod semantics;
 mod statement;
 mod table;
-pub(crate) mod write;
 
 use std::sync::Arc;
 
@@ -31,11 +25,12 @@ use datafusion::execution::memory_pool::{FairSpillPool, MemoryLimit};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
-pub use functions::{scalar_functions, tensor_avg};
 use provider::{Factory, TABLE_FUNCTIONS, TextFactory, ViewFunction};
 pub use statement::{STACK_BYTES, may_hold_secret, parse, plan};
 pub use table::{Batches, Table};
 
+use crate::expr::functions;
+pub use crate::expr::functions::{scalar_functions, tensor_avg};
 use crate::{Format, Storage};
 
 /// The time zone of a session in which none is set.
@@ -152,7 +147,7 @@ fn install(context: &SessionContext, storage: &Storage, formats: &[Format]) {
         state.register_udtf(name, Arc::new(ViewFunction(storage.clone(), view)));
     }
     // A session's own registries replace what has the same name, and never refuse.
-    for name in write::FileType::all() {
+    for name in exec::FileType::all() {
         state.register_file_format(Arc::new(name), true).ok();
     }
     scalar_functions().for_each(|function| drop(state.register_udf(function.into())));

@@ -4,10 +4,6 @@
 //! keeps the rows whose keys are below that share of all keys, and a number of rows keeps those with
 //! the least keys. So a seed picks the same rows in every format, on any number of cores.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::UInt64Type;
 use datafusion::common::{Column, Result, not_impl_err, plan_datafusion_err, plan_err};
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::planner::{
@@ -18,24 +14,11 @@ use datafusion::sql::sqlparser::ast::{
     TableFactor, TableSample, TableSampleKind, TableSampleMethod, TableSampleUnit,
 };
 
-use super::semantics::all_columns;
-use super::semantics::internal::Internal;
+use crate::expr::semantics::all_columns;
+use crate::expr::semantics::internal::Internal;
 
 const ROW_NUMBER: &str = "__sample_row";
 const KEY: &str = "__sample_key";
-
-/// SplitMix64's finalizer, which maps the integers one to one.
-fn mix(mut bits: u64) -> u64 {
-    bits = (bits ^ (bits >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
-    bits ^ (bits >> 31)
-}
-
-pub(super) fn keys(seed: u64, rows: &ArrayRef) -> ArrayRef {
-    let start = mix(seed);
-    let key = |row: u64| mix(start.wrapping_add(row.wrapping_mul(0x9E37_79B9_7F4A_7C15)));
-    Arc::new(rows.as_primitive::<UInt64Type>().unary::<_, UInt64Type>(key))
-}
 
 enum Size {
     Percent(f64),

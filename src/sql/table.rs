@@ -13,13 +13,13 @@ use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 
 use super::provider::{HurrayTable, PREFERRED};
-use super::scan::{Dataset, Fetch, Scan, threads};
-use super::write::batch_bytes;
-use super::{catalog, dataset};
+use crate::dataset::OpenFiles;
+use crate::dataset::{self, Dataset, catalog};
 use crate::error::{Context, ensure, invalid};
-use crate::formats::OpenFiles;
 use crate::mapping::rows::{Shapes, TensorRows};
-use crate::pipeline::Pipeline;
+use crate::mapping::size::batch_bytes;
+use crate::runtime::pipeline::Pipeline;
+use crate::scan::{Fetch, Scan, threads};
 use crate::store::ReadOptions;
 use crate::{Result, Storage};
 

@@ -21,7 +21,7 @@ use tokio::sync::Semaphore;
 
 use super::{Ends, Object};
 use crate::error::changed;
-use crate::process::PerProcess;
+use crate::runtime::process::PerProcess;
 use crate::{Error, Progress, Result};
 
 /// The most that one request reads, and the least that one part of an upload holds.

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use crate::Result;
 use crate::error::{ensure, invalid};
 use crate::mapping::values::Numbers;
-use crate::process::on_all_cores;
+use crate::runtime::process::on_all_cores;
 use crate::store::{Spool, SpoolSpace};
 
 /// Slabs that are read together and then encoded on all cores.

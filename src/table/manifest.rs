@@ -17,7 +17,7 @@ use super::storage::ColumnStorage;
 use crate::Result;
 use crate::error::{ensure, invalid};
 use crate::mapping::sections;
-use crate::pipeline::without_panic;
+use crate::runtime::pipeline::without_panic;
 
 pub(crate) const MANIFEST_KEY: &str = "hry.manifest";
 pub(super) const VERSION: u32 = 2;

@@ -23,7 +23,7 @@ use crate::formats::dictionary;
 use crate::mapping::tensor_type::{map_children, retyped};
 use crate::mapping::values::cast;
 use crate::mapping::{sections, stored};
-use crate::pipeline::cores;
+use crate::runtime::pipeline::cores;
 use crate::store::StagedWriter;
 
 const ROW_GROUP_BYTES: usize = 15 << 20;

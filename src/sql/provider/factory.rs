@@ -17,9 +17,9 @@ use datafusion::sql::sqlparser::ast::{ObjectName, ObjectNamePart, TableFactor};
 
 use super::plans::follow_writes;
 use super::{HurrayTable, Origin, open_declared};
-use crate::formats::OpenFiles;
+use crate::dataset::OpenFiles;
 use crate::sql::blocking;
-use crate::sql::write::WriteOptions;
+use crate::write::WriteOptions;
 use crate::{Format, Storage};
 
 /// Whether a table's name can only be a path. The catalog is not told which names were in quotes.

@@ -7,8 +7,8 @@ use datafusion::common::{Result, plan_err};
 
 use super::{HurrayTable, Origin, PREFERRED, View};
 use crate::Storage;
-use crate::formats::OpenFiles;
-use crate::sql::catalog;
+use crate::dataset::OpenFiles;
+use crate::dataset::catalog;
 
 pub(in crate::sql) const TABLE_FUNCTIONS: [(&str, View); 3] = [
     ("read_hurray", View::Rows),

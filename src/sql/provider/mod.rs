@@ -22,11 +22,13 @@ pub(super) use factory::{Factory, TextFactory, bare_path};
 pub(super) use functions::{TABLE_FUNCTIONS, ViewFunction};
 pub(super) use plans::{sources, with_lasting_tables};
 
-use super::scan::{Dataset, Scan, ScanExec};
-use super::write::{Destination, TableSink, WriteOptions};
-use super::{HurrayOptions, blocking, catalog, dataset, metadata};
-use crate::formats::OpenFiles;
+use super::exec::{ScanExec, TableSink};
+use super::{HurrayOptions, blocking};
+use crate::dataset::OpenFiles;
+use crate::dataset::{self, Dataset, catalog, metadata};
+use crate::scan::Scan;
 use crate::store::WriteMode;
+use crate::write::{Destination, WriteOptions};
 use crate::{Error, Format, Storage};
 
 /// What tables prefer in a directory that holds several formats.

@@ -13,9 +13,9 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::AnalyzerRule;
 
-use crate::sql::functions::needs_shape;
-use crate::sql::semantics::internal::Internal;
-use crate::sql::semantics::{all_columns, map_named_expressions, type_of};
+use crate::expr::functions::needs_shape;
+use crate::expr::semantics::internal::Internal;
+use crate::expr::semantics::{all_columns, map_named_expressions, type_of};
 
 #[derive(Debug)]
 pub(super) struct HoistComputations;

@@ -13,8 +13,8 @@ use datafusion::physical_plan::windows::WindowAggExec;
 use futures::StreamExt;
 
 use super::{Passthrough, Plan, Purpose};
-use crate::sql::functions::is_tensor_avg;
-use crate::sql::write::batch_bytes;
+use crate::expr::functions::is_tensor_avg;
+use crate::mapping::size::batch_bytes;
 
 /// The rules that suit one process, but not a cluster.
 #[cfg(feature = "cluster")]

@@ -21,10 +21,10 @@ use datafusion::physical_plan::ExecutionPlan;
 pub(crate) use optimizer::finish_logical_plan;
 pub(crate) use passthrough::{Passthrough, Purpose};
 
+use super::exec::CopyRule;
 use super::sample::SamplePlanner;
-use super::semantics::ExactValues;
 use super::statement::ValuesPlanner;
-use super::write::CopyRule;
+use crate::expr::semantics::ExactValues;
 use crate::{Format, Storage};
 
 type Plan = Arc<dyn ExecutionPlan>;

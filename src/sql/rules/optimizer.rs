@@ -14,7 +14,7 @@ use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerContext, Optim
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use super::Plan;
-use crate::sql::semantics::{correlated, guards};
+use crate::expr::semantics::{correlated, guards};
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 

@@ -17,8 +17,9 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowUDFExpr};
 
 use super::{Plan, top_k};
+use crate::scan::Scan;
 use crate::sql::HurrayOptions;
-use crate::sql::scan::{Scan, ScanExec};
+use crate::sql::exec::ScanExec;
 
 #[derive(Debug)]
 pub(super) struct PushIntoScans;

@@ -10,8 +10,8 @@ use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, WriteOp, lit};
 use datafusion::optimizer::AnalyzerRule;
 
+use crate::expr::functions::{self, needs_shape};
 use crate::mapping::tensor_type::{declared_shape, has_lost_shape, list_child};
-use crate::sql::functions::{self, needs_shape};
 
 #[derive(Debug)]
 pub(super) struct KeepShapes;

@@ -20,8 +20,9 @@ use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 
 use super::Plan;
 use super::pushdown::has_lambda;
+use crate::scan::{Top, without_wrappers};
 use crate::sql::HurrayOptions;
-use crate::sql::scan::{ScanExec, Top, without_wrappers};
+use crate::sql::exec::ScanExec;
 
 /// Columns whose rows are at most this wide are cheaper to carry than to fetch again.
 const NARROW_BYTES: usize = 32;

@@ -21,11 +21,11 @@ use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use futures::{StreamExt, TryStreamExt};
 
 use super::{Passthrough, Plan, Purpose};
+use crate::expr::semantics::internal::Internal;
 use crate::mapping::tensor_type::retyped;
 use crate::mapping::values::fixes_list_size;
 use crate::sql::HurrayOptions;
-use crate::sql::scan::ScanExec;
-use crate::sql::semantics::internal::Internal;
+use crate::sql::exec::ScanExec;
 use crate::table::row_bytes;
 
 #[derive(Debug)]

@@ -9,9 +9,9 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Cast, Expr, LogicalPlan, cast, lit};
 
-use crate::sql::semantics::floats::is_comparison;
-use crate::sql::semantics::time::is_far_time;
-use crate::sql::semantics::{rewrite_expressions, type_of};
+use crate::expr::semantics::floats::is_comparison;
+use crate::expr::semantics::time::is_far_time;
+use crate::expr::semantics::{rewrite_expressions, type_of};
 
 /// Functions that give one of their arguments.
 const CHOICES: [&str; 5] = ["coalesce", "greatest", "least", "nullif", "nvl"];

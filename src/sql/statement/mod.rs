@@ -43,7 +43,7 @@ pub use secrets::may_hold_secret;
 pub(super) use syntax::ValuesPlanner;
 
 use super::provider::with_lasting_tables;
-use super::semantics::checked_constant;
+use crate::expr::semantics::checked_constant;
 
 /// Plans `statement` as `hry sql` does, giving each `$name` its value in `parameters`.
 ///

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{
     Distinct, Expr, ExprFunctionExt, Join, LogicalPlan, LogicalPlanBuilder,
 };
 
-use crate::sql::semantics::all_columns;
+use crate::expr::semantics::all_columns;
 
 const COPY_NUMBERS: [&str; 2] = ["__left_copy", "__right_copy"];
 

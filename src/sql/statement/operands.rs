@@ -4,7 +4,7 @@ use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Cast, Expr, Operator, cast};
 
-use crate::sql::semantics::type_of;
+use crate::expr::semantics::type_of;
 
 fn has_time_of_day(interval: &Expr, schema: &DFSchema) -> bool {
     match interval.as_literal() {

@@ -25,7 +25,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use parking_lot::Mutex;
 
 use super::tree::{self, Failure, is_number};
-use crate::sql::semantics::all_columns;
+use crate::expr::semantics::all_columns;
 
 /// With fewer columns, planning takes milliseconds.
 const MIN_COLUMNS: usize = 300;

@@ -17,10 +17,10 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 
+use crate::expr::functions::timezone;
+use crate::expr::semantics::time::is_utc;
+use crate::expr::semantics::{input_schema, rewrite_expressions, type_of};
 use crate::mapping::tensor_type::contains_type;
-use crate::sql::functions::timezone;
-use crate::sql::semantics::time::is_utc;
-use crate::sql::semantics::{input_schema, rewrite_expressions, type_of};
 
 fn is_zoned(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Timestamp(_, Some(_)))

@@ -1,0 +1,285 @@
+//! One file of any format, in the columns of its dataset.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, Float64Array, RecordBatch, UInt32Array, UInt64Array};
+use arrow::compute::take;
+use arrow::datatypes::SchemaRef;
+use hry_core::kernels::{Query, Screen};
+
+use super::fragment::{Fragment, OpenFragment, Rows, Visit};
+use crate::Result;
+use crate::error::{Context, invalid};
+use crate::expr::functions::Slice;
+use crate::formats::BatchFile;
+use crate::mapping::TensorType;
+use crate::mapping::values::cast;
+use crate::store::{Object, ReadOptions};
+use crate::table::{Selection, Table, TableReader, ZoneStats, row_bytes};
+
+#[derive(Debug)]
+pub(super) enum RowSource {
+    Table(Arc<Table>),
+    Batches(Arc<dyn BatchFile>),
+}
+
+impl RowSource {
+    pub fn schema(&self) -> &SchemaRef {
+        match self {
+            Self::Table(table) => &table.schema,
+            Self::Batches(file) => file.schema(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum Origin {
+    Stored(usize),
+    /// A partition's value, or the null of a column that the file lacks.
+    Constant(ArrayRef),
+}
+
+#[derive(Debug)]
+struct Columns {
+    schema: SchemaRef,
+    origins: Vec<Origin>,
+}
+
+impl Columns {
+    fn stored(&self, column: usize) -> Option<usize> {
+        if let Origin::Stored(index) = self.origins[column] { Some(index) } else { None }
+    }
+
+    fn read(
+        &self,
+        column: usize,
+        rows: usize,
+        stored: impl FnOnce(usize) -> Result<ArrayRef>,
+    ) -> Result<ArrayRef> {
+        let field = self.schema.field(column);
+        let array = match &self.origins[column] {
+            Origin::Stored(index) => stored(*index)?,
+            Origin::Constant(value) => repeat(value, rows)?,
+        };
+        if array.data_type() == field.data_type() {
+            return Ok(array);
+        }
+        cast(&array, field.data_type()).in_column(field.name())
+    }
+}
+
+fn repeat(value: &ArrayRef, count: usize) -> Result<ArrayRef> {
+    Ok(take(value, &UInt32Array::from_value(0, count), None)?)
+}
+
+#[derive(Debug)]
+pub(super) struct FileFragment {
+    object: Arc<Object>,
+    source: RowSource,
+    columns: Arc<Columns>,
+}
+
+impl FileFragment {
+    pub fn new(
+        object: Arc<Object>,
+        source: RowSource,
+        schema: SchemaRef,
+        origins: Vec<Origin>,
+    ) -> Self {
+        Self { object, source, columns: Arc::new(Columns { schema, origins }) }
+    }
+}
+
+impl Fragment for FileFragment {
+    fn object(&self) -> &Arc<Object> {
+        &self.object
+    }
+
+    fn zones(&self) -> Vec<Range<u64>> {
+        match &self.source {
+            RowSource::Table(table) => table.zones(),
+            RowSource::Batches(file) => file.zones(),
+        }
+    }
+
+    fn rows(&self) -> Option<u64> {
+        match &self.source {
+            RowSource::Table(table) => Some(table.rows),
+            RowSource::Batches(file) => {
+                file.knows_rows().then(|| file.zones().last().map_or(0, |zone| zone.end))
+            }
+        }
+    }
+
+    fn zone_stats(&self, column: usize) -> Option<ZoneStats> {
+        match (&self.columns.origins[column], &self.source) {
+            (Origin::Stored(index), RowSource::Table(table)) => table.zone_stats(*index),
+            (Origin::Stored(index), RowSource::Batches(file)) => file.zone_stats(*index),
+            (Origin::Constant(value), _) => {
+                let zones =
+                    self.rows().filter(|_| !value.data_type().is_nested()).map(|_| self.zones())?;
+                let nulls = zones
+                    .iter()
+                    .map(|zone| (zone.end - zone.start) * value.logical_null_count() as u64);
+                let bounds = repeat(value, zones.len()).ok()?;
+                Some(ZoneStats {
+                    min: Arc::clone(&bounds),
+                    max: bounds,
+                    nulls: UInt64Array::from_iter_values(nulls),
+                    exact: true,
+                })
+            }
+        }
+    }
+
+    fn is_sorted(&self, column: usize) -> bool {
+        matches!((&self.source, self.columns.stored(column)), (RowSource::Table(table), Some(index)) if table.is_sorted(index))
+    }
+
+    fn is_seekable(&self) -> bool {
+        matches!(self.source, RowSource::Table(_))
+    }
+
+    fn row_bytes(&self, column: usize) -> usize {
+        match (self.columns.stored(column), &self.source) {
+            (Some(index), RowSource::Table(table)) => table.row_bytes(index),
+            (Some(index), RowSource::Batches(file)) => file.row_bytes(index),
+            (None, _) => row_bytes(self.columns.schema.field(column).data_type()),
+        }
+    }
+
+    fn open(&self, options: &ReadOptions) -> Result<Box<dyn OpenFragment>> {
+        let columns = Arc::clone(&self.columns);
+        Ok(match &self.source {
+            RowSource::Table(table) => {
+                Box::new(OpenTable { reader: TableReader::open(table, options)?, columns })
+            }
+            RowSource::Batches(file) => {
+                Box::new(OpenBatches { file: Arc::clone(file), options: options.clone(), columns })
+            }
+        })
+    }
+}
+
+struct OpenTable {
+    reader: TableReader,
+    columns: Arc<Columns>,
+}
+
+impl OpenFragment for OpenTable {
+    fn visit(&self, rows: Range<u64>, _: &[usize], visit: Visit) -> Result<()> {
+        visit(self, rows)?;
+        self.reader.tensors.source.check_unchanged()
+    }
+}
+
+impl Rows for OpenTable {
+    fn read(&self, column: usize, rows: &Selection) -> Result<ArrayRef> {
+        self.columns.read(column, rows.len(), |index| self.reader.read(index, rows))
+    }
+
+    fn read_dictionary(
+        &self,
+        column: usize,
+        rows: &Selection,
+    ) -> Result<Option<(ArrayRef, ArrayRef)>> {
+        self.columns
+            .stored(column)
+            .map_or(Ok(None), |index| self.reader.read_dictionary(index, rows))
+    }
+
+    fn compare(
+        &self,
+        column: usize,
+        rows: &Selection,
+        query: &Query,
+    ) -> Result<Option<Float64Array>> {
+        self.columns
+            .stored(column)
+            .map_or(Ok(None), |index| self.reader.compare(index, rows, query))
+    }
+
+    fn bound(
+        &self,
+        column: usize,
+        rows: &Selection,
+        screen: &Screen,
+    ) -> Result<Option<Vec<[f64; 2]>>> {
+        self.columns.stored(column).map_or(Ok(None), |index| self.reader.bound(index, rows, screen))
+    }
+
+    fn read_slice(
+        &self,
+        column: usize,
+        rows: &Selection,
+        slice: &Slice,
+    ) -> Result<Option<ArrayRef>> {
+        let (Some(index), Some(tensor)) =
+            (self.columns.stored(column), TensorType::of(self.columns.schema.field(column))?)
+        else {
+            return Ok(None);
+        };
+        if !self.reader.gains_from_spans(index) || !slice.narrows(&tensor.shape) {
+            return Ok(None);
+        }
+        slice
+            .of_span(&tensor.shape, rows.len(), |span| self.reader.read_span(index, rows, span))?
+            .to_array()
+            .map(Some)
+    }
+
+    fn read_tensor(&self, column: usize) -> Result<Option<(Vec<usize>, ArrayRef)>> {
+        self.columns.stored(column).map_or(Ok(None), |index| self.reader.read_tensor(index))
+    }
+}
+
+struct OpenBatches {
+    file: Arc<dyn BatchFile>,
+    options: ReadOptions,
+    columns: Arc<Columns>,
+}
+
+impl OpenFragment for OpenBatches {
+    fn visit(&self, rows: Range<u64>, columns: &[usize], visit: Visit) -> Result<()> {
+        let mut stored: Vec<_> =
+            columns.iter().filter_map(|&column| self.columns.stored(column)).collect();
+        stored.sort_unstable();
+        let zone = self
+            .file
+            .zones()
+            .iter()
+            .position(|zone| *zone == rows)
+            .ok_or_else(|| invalid!("rows {rows:?} are no row group"))?;
+        let mut start = rows.start;
+        for batch in self.file.read(zone, &stored, &self.options)? {
+            let batch = batch.map_err(|error| error.renumber_row(&|row| start + row))?;
+            let span = start..start + batch.num_rows() as u64;
+            visit(
+                &Decoded { columns: &self.columns, stored: &stored, batch, start },
+                span.clone(),
+            )?;
+            start = span.end;
+        }
+        Ok(())
+    }
+}
+
+struct Decoded<'a> {
+    columns: &'a Columns,
+    stored: &'a [usize],
+    batch: RecordBatch,
+    start: u64,
+}
+
+impl Rows for Decoded<'_> {
+    fn read(&self, column: usize, rows: &Selection) -> Result<ArrayRef> {
+        self.columns.read(column, rows.len(), |index| {
+            let array = self.batch.column(self.stored.partition_point(|&stored| stored < index));
+            rows.pick(array.slice(
+                (rows.span.start - self.start) as usize,
+                (rows.span.end - rows.span.start) as usize,
+            ))
+        })
+    }
+}

@@ -1,0 +1,7 @@
+//! Running work on all cores, watching it and cancelling it.
+
+pub(crate) mod pipeline;
+pub(crate) mod process;
+mod progress;
+
+pub use progress::Progress;

@@ -1,0 +1,210 @@
+//! `COPY … TO` and `INSERT INTO` as DataFusion plans.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{GetExt, Result, plan_err};
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::file_format::arrow::ArrowFormat;
+use datafusion::datasource::file_format::{FileFormat, FileFormatFactory};
+use datafusion::datasource::provider_as_source;
+use datafusion::datasource::sink::{DataSink, DataSinkExec};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{DmlStatement, Expr, LogicalPlan, TableType, WriteOp};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
+
+use super::cancel::consume;
+use super::scan::ScanExec;
+use crate::sql::HurrayOptions;
+use crate::store::Object;
+use crate::write::{Destination, WriteOptions};
+use crate::{Format, Storage};
+
+/// Makes a name known to `STORED AS`, and as an extension. [`CopyRule`] does the rest.
+#[derive(Debug)]
+pub(crate) struct FileType(&'static str);
+
+impl FileType {
+    pub fn all() -> impl Iterator<Item = Self> {
+        ["hry", "hrry", "hurray", "hrrys", "safetensors", "npy", "npz"].into_iter().map(Self)
+    }
+}
+
+impl GetExt for FileType {
+    fn get_ext(&self) -> String {
+        self.0.to_owned()
+    }
+}
+
+impl FileFormatFactory for FileType {
+    fn create(&self, _: &dyn Session, _: &HashMap<String, String>) -> Result<Arc<dyn FileFormat>> {
+        plan_err!(".{} files are not read by listing tables; use read_hurray", self.0)
+    }
+
+    /// The trait allows no failure here, and DataFusion's planner never calls it.
+    fn default(&self) -> Arc<dyn FileFormat> {
+        Arc::new(ArrowFormat)
+    }
+}
+
+/// Turns `COPY` into an insert into its destination, which keeps the order of rows.
+#[derive(Debug)]
+pub(crate) struct CopyRule {
+    pub storage: Storage,
+    /// The formats that we write in DataFusion's place.
+    pub formats: Vec<Format>,
+}
+
+impl AnalyzerRule for CopyRule {
+    fn name(&self) -> &str {
+        "hurray_copy"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let rewrite = |plan: LogicalPlan| {
+            let LogicalPlan::Copy(copy) = &plan else { return Ok(Transformed::no(plan)) };
+            let sources = crate::sql::provider::sources(&copy.input, &self.storage)?;
+            let format = copy.file_type.get_ext().parse::<Format>().ok();
+            let Some(format) =
+                format.filter(|format| !format.is_tabular() || self.formats.contains(format))
+            else {
+                // DataFusion's own writer would truncate the file before the query has read it.
+                if let Ok(Some(existing)) =
+                    self.storage.locate(&copy.output_url).and_then(|target| target.stat())
+                    && sources.iter().any(|source| source.is_same_file(&existing))
+                {
+                    return plan_err!("{}: it is the source of this write", copy.output_url);
+                }
+                return Ok(Transformed::no(plan));
+            };
+            let (storage, options) = WriteOptions::from_sql(&self.storage, &copy.options)?;
+            let options = WriteOptions {
+                format: Some(format),
+                partition_by: copy.partition_by.clone(),
+                ..options
+            };
+            let destination = Destination::new(storage.locate(&copy.output_url)?, options, format)?;
+            let target = provider_as_source(Arc::new(CopyTarget {
+                sources,
+                schema: Arc::clone(copy.input.schema().inner()),
+                destination,
+            }));
+            let name = datafusion::common::TableReference::bare(copy.output_url.as_str());
+            Ok(Transformed::yes(LogicalPlan::Dml(DmlStatement::new(
+                name,
+                target,
+                WriteOp::Insert(InsertOp::Append),
+                Arc::clone(&copy.input),
+            ))))
+        };
+        Ok(plan.transform_down(rewrite)?.data)
+    }
+}
+
+#[derive(Debug)]
+struct CopyTarget {
+    sources: Vec<Arc<Object>>,
+    schema: SchemaRef,
+    destination: Destination,
+}
+
+#[async_trait]
+impl TableProvider for CopyTarget {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        _: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        plan_err!("the destination of COPY cannot be read")
+    }
+
+    async fn insert_into(
+        &self,
+        _: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        _: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        // The logical plan has the metadata, and the physical one the types that will come.
+        let field =
+            |(planned, real): (&arrow::datatypes::FieldRef, &arrow::datatypes::FieldRef)| {
+                real.as_ref().clone().with_metadata(planned.metadata().clone())
+            };
+        let fields: Vec<_> =
+            self.schema.fields().iter().zip(input.schema().fields()).map(field).collect();
+        Ok(TableSink::plan(
+            input,
+            Arc::new(Schema::new_with_metadata(fields, self.schema.metadata().clone())),
+            self.destination.clone(),
+            self.sources.clone(),
+        ))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct TableSink {
+    pub schema: SchemaRef,
+    pub destination: Destination,
+    pub sources: Vec<Arc<Object>>,
+}
+
+impl TableSink {
+    pub fn plan(
+        input: Arc<dyn ExecutionPlan>,
+        schema: SchemaRef,
+        destination: Destination,
+        mut sources: Vec<Arc<Object>>,
+    ) -> Arc<dyn ExecutionPlan> {
+        let collect = |node: &Arc<dyn ExecutionPlan>| {
+            sources.extend(
+                node.downcast_ref::<ScanExec>().iter().flat_map(|scan| scan.scan.dataset.objects()),
+            );
+            Ok(TreeNodeRecursion::Continue)
+        };
+        input.apply(collect).ok();
+        Arc::new(DataSinkExec::new(input, Arc::new(Self { schema, destination, sources }), None))
+    }
+}
+
+impl DisplayAs for TableSink {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "HurraySink({})", self.destination.location)
+    }
+}
+
+#[async_trait]
+impl DataSink for TableSink {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    async fn write_all(
+        &self,
+        data: SendableRecordBatchStream,
+        context: &Arc<TaskContext>,
+    ) -> Result<u64> {
+        let Self { schema, mut destination, sources } = self.clone();
+        let configured = HurrayOptions::of(context.session_config().options()).temp_dir;
+        destination.options.temp_dir = destination.options.temp_dir.or(configured.map(Into::into));
+        consume(data, move |batches, progress| {
+            Ok(destination.write_table(&schema, batches, &sources, progress)?.rows)
+        })
+        .await
+    }
+}

@@ -1,0 +1,126 @@
+//! Hive partitions. Rows wait in one spool for each partition, and partitions are then written in
+//! turn, so memory and open files do not grow with their number.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::interleave_record_batch;
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use arrow::row::{RowConverter, SortField};
+use indexmap::IndexMap;
+
+use super::Output;
+use crate::Result;
+use crate::dataset::hive;
+use crate::error::{Context, invalid};
+use crate::mapping::size::batch_bytes;
+use crate::store::Spool;
+
+/// Rows are gathered to this size before they are dealt out, so that shares are not tiny.
+const GATHERED_BYTES: usize = 32 << 20;
+
+struct Partition {
+    directory: String,
+    /// The gathered rows that are this partition's, by batch and row.
+    rows: Vec<(usize, usize)>,
+    spool: Spool,
+    /// The spool is a series of Arrow IPC streams.
+    streams: Vec<Range<u64>>,
+}
+
+impl Partition {
+    fn take(&mut self, gathered: &[&RecordBatch]) -> Result<()> {
+        if self.rows.is_empty() {
+            return Ok(());
+        }
+        let (share, start) =
+            (interleave_record_batch(gathered, &std::mem::take(&mut self.rows))?, self.spool.len());
+        let mut writer = StreamWriter::try_new(Vec::new(), &share.schema())?;
+        writer.write(&compact(&share)?)?;
+        self.spool.append(&writer.into_inner()?)?;
+        self.streams.push(start..self.spool.len());
+        Ok(())
+    }
+}
+
+/// Views keep alive, and IPC would write, all the buffers of the batches that they came from.
+fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
+    use arrow::array::AsArray;
+    let column = |array: &arrow::array::ArrayRef| match (
+        array.as_string_view_opt(),
+        array.as_binary_view_opt(),
+    ) {
+        (Some(views), _) => Arc::new(views.gc()) as _,
+        (_, Some(views)) => Arc::new(views.gc()) as _,
+        _ => Arc::clone(array),
+    };
+    Ok(RecordBatch::try_new(batch.schema(), batch.columns().iter().map(column).collect())?)
+}
+
+pub(super) fn write(
+    output: &mut Output,
+    schema: &SchemaRef,
+    names: &[String],
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+) -> Result<()> {
+    let key = |name: &String| {
+        schema.index_of(name).map_err(|_| invalid!("there is no column `{name}` to partition by"))
+    };
+    let keys = names.iter().map(key).collect::<Result<Vec<_>>>()?;
+    let others: Vec<_> =
+        (0..schema.fields().len()).filter(|column| !keys.contains(column)).collect();
+    let part_schema = Arc::new(hive::part_schema(schema, &keys)?);
+    let bare = Arc::new(arrow::datatypes::Schema::new(part_schema.fields().clone()));
+    let converter = RowConverter::new(
+        keys.iter().map(|&key| SortField::new(schema.field(key).data_type().clone())).collect(),
+    )?;
+
+    let (mut partitions, mut gathered, mut bytes) =
+        (IndexMap::<Box<[u8]>, Partition>::new(), Vec::new(), 0);
+    let mut batches = batches.peekable();
+    while let Some(batch) = batches.next().transpose()? {
+        for (row, key) in
+            converter.convert_columns(batch.project(&keys)?.columns())?.iter().enumerate()
+        {
+            if !partitions.contains_key(key.as_ref()) {
+                let name = |&key: &usize| {
+                    hive::directory(schema.field(key), &batch.column(key).slice(row, 1))
+                        .in_column(schema.field(key).name())
+                };
+                let (directory, spool) =
+                    (keys.iter().map(name).collect::<Result<_>>()?, Spool::new(&output.space));
+                partitions.insert(
+                    key.as_ref().into(),
+                    Partition { directory, rows: Vec::new(), spool, streams: Vec::new() },
+                );
+            }
+            partitions[key.as_ref()].rows.push((gathered.len(), row));
+        }
+        bytes += batch_bytes(&batch) + 16 * batch.num_rows();
+        gathered.push(RecordBatch::try_new(
+            Arc::clone(&bare),
+            batch.project(&others)?.columns().to_vec(),
+        )?);
+        if bytes >= GATHERED_BYTES || batches.peek().is_none() {
+            let all: Vec<_> = gathered.iter().collect();
+            partitions.values_mut().try_for_each(|partition| partition.take(&all))?;
+            (gathered, bytes) = (Vec::new(), 0);
+        }
+    }
+    if partitions.is_empty() && output.destination.mode != crate::store::WriteMode::Insert {
+        return output.write_parts("", schema, std::iter::empty());
+    }
+    for Partition { directory, spool, streams, .. } in partitions.into_values() {
+        let read = |stream: Range<u64>| {
+            let batch = StreamReader::try_new(spool.read(stream)?.as_slice(), None)?
+                .next()
+                .ok_or_else(|| invalid!("a spool is empty"))??;
+            Ok(RecordBatch::try_new(Arc::clone(&part_schema), batch.columns().to_vec())?)
+        };
+        output.write_parts(&directory, &part_schema, streams.into_iter().map(read))?;
+    }
+    Ok(())
+}
