@@ -4,12 +4,9 @@ python benches/latency.py --hry target/release/hry --minio PATH
 """
 
 import argparse
-import asyncio
 import os
 import tempfile
-import threading
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import numpy as np
 import pyarrow as pa
@@ -17,29 +14,10 @@ import pyarrow.parquet as pq
 
 from checks import BenchmarkError
 from hry_command import Hry, json_rows
-from minio_server import BUCKET, HOST, free_port, running_minio
+from minio_server import BUCKET, running_minio
+from slow_network import delayed
 
-DELAY_SECONDS = 0.03
 FILES, ROWS = 1000, 200_000
-
-
-async def relay(source: asyncio.StreamReader, sink: asyncio.StreamWriter, delay: float) -> None:
-    try:
-        while data := await source.read(1 << 20):
-            await asyncio.sleep(delay)
-            sink.write(data)
-            await sink.drain()
-    except ConnectionError:
-        pass
-    sink.close()
-
-
-async def delay_requests(port: int, server_port: int | None) -> None:
-    async def connect(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        replies, requests = await asyncio.open_connection(HOST, server_port, limit=1 << 22)
-        await asyncio.gather(relay(reader, requests, DELAY_SECONDS), relay(replies, writer, 0))
-
-    await (await asyncio.start_server(connect, HOST, port, backlog=1024)).serve_forever()
 
 
 def main() -> None:
@@ -58,15 +36,14 @@ def main() -> None:
         hry.convert(source, f"{root}/many/", "--partition-by", "part")
         hry.convert(source, f"{root}/one.hry")
 
-        port, direct = free_port(), options["aws_endpoint_url"]
-        proxy = delay_requests(port, urlsplit(direct).port)
-        threading.Thread(target=asyncio.run, args=[proxy], daemon=True).start()
+        direct = options["aws_endpoint_url"]
+        slow = delayed(direct)
         for work, query in {
             f"{FILES:,} footers": f"sum(elements) AS n FROM hurray_tensors('{root}/many/')",
             "Scan of 307 MB": f"sum(tensor_sum(emb)) AS n FROM '{root}/one.hry'",
         }.items():
             times = []
-            for endpoint in [direct, f"http://{HOST}:{port}"]:
+            for endpoint in [direct, slow]:
                 os.environ["AWS_ENDPOINT_URL"] = endpoint
                 seconds, output = hry.time_process(f"SELECT {query}", "json")
                 if json_rows(output) != [{"n": ROWS * 384}]:

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use parquet::errors::ParquetError;
@@ -57,6 +59,21 @@ pub enum Error {
     /// The destination holds data, and overwriting was not asked for.
     #[error("already exists; use --overwrite, or the option `overwrite`, to replace it")]
     AlreadyExists,
+    /// A file was removed after it was listed, as a commit does with the parts that it replaces.
+    #[error("it changed while it was being read: a write has removed it; run the query again")]
+    Removed,
+    /// A file was replaced or edited after it was listed.
+    #[error("it changed while it was being read; run the query again")]
+    Changed,
+    /// Another write came first, and this one cannot follow it. Nothing was written.
+    #[error("another write conflicts with this one: {0}; run it again")]
+    Conflict(&'static str),
+    /// The store failed at the last step of a write, and could not say whether it had taken effect.
+    #[error("the write may or may not have taken effect; look before running it again: {0}")]
+    UnknownOutcome(Box<Error>),
+    /// A write took effect, but the files that it replaced are still there.
+    #[error("the write took effect, but left the files that it replaced; run `hry compact`: {0}")]
+    NotCleanedUp(Box<Error>),
     /// The rows asked for hold too many bytes for one batch.
     #[error("the rows are too large for one batch")]
     BatchTooLarge,
@@ -94,6 +111,11 @@ impl Error {
             | Self::Row { cause, .. } => cause.root(),
             root => root,
         }
+    }
+
+    /// Whether the work only lost a race with a write, and can simply be run again.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.root(), Self::Removed | Self::Conflict(_))
     }
 
     /// Takes back an error of ours that passed through another library.
@@ -179,11 +201,21 @@ impl std::fmt::Debug for Error {
     }
 }
 
+fn is_removal(error: &DataFusionError) -> bool {
+    let DataFusionError::External(cause) = error.find_root() else { return false };
+    cause.downcast_ref::<Error>().is_some_and(|ours| matches!(ours.root(), Error::Removed))
+}
+
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
         match error {
             DataFusionError::External(error) => Self::recover(error),
             DataFusionError::ArrowError(error, _) => (*error).into(),
+            DataFusionError::Shared(error) => match Arc::try_unwrap(error) {
+                Ok(error) => error.into(),
+                Err(shared) if is_removal(&shared) => Self::Removed,
+                Err(shared) => Self::External(DataFusionError::Shared(shared).into()),
+            },
             DataFusionError::Context(_, error)
                 if matches!(
                     error.find_root(),
@@ -204,7 +236,7 @@ impl From<object_store::Error> for Error {
                 Self::NotFound
             }
             object_store::Error::AlreadyExists { .. } => Self::AlreadyExists,
-            object_store::Error::Precondition { .. } => changed(),
+            object_store::Error::Precondition { .. } => Self::Changed,
             other => Self::Store(describe(&other)),
         }
     }
@@ -253,10 +285,6 @@ impl From<Error> for std::io::Error {
     fn from(error: Error) -> Self {
         Self::other(error)
     }
-}
-
-pub(crate) fn changed() -> Error {
-    invalid!("it changed while it was being read; run the query again")
 }
 
 /// Says where an error happened. An error that names its file is complete, and stays as it is.

@@ -5,17 +5,20 @@ A path is a file, a directory, a glob or an ``s3://`` URL. Every function takes
 """
 
 from ._datafusion import register
-from ._hry import Error, __version__
+from ._hry import ConflictError, Error, __version__
 from ._query import Result, sql, tensors
 from ._table import Table, open
-from ._write import Report, convert, write
+from ._write import Compaction, Report, compact, convert, write
 
 __all__ = [
+    "Compaction",
+    "ConflictError",
     "Error",
     "Report",
     "Result",
     "Table",
     "__version__",
+    "compact",
     "convert",
     "open",
     "register",

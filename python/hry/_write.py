@@ -2,21 +2,26 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import pyarrow as pa
 from typing_extensions import Unpack
 
 from ._arrays import narrow_type, to_column
 from ._engine import Path, StorageOptions, engine
-from ._hry import Error
+from ._hry import ConflictError, Error
 from ._table import names
+
+_RETRIES = 29
 
 
 class WriteOptions(TypedDict, total=False):
     """The options of ``hry convert``."""
 
+    mode: Literal["create", "overwrite", "append"]
+    """What to do about data at the destination. ``"append"`` adds to a directory's rows."""
     overwrite: bool
     """Replace the data that is at the destination."""
     shape: Mapping[str, Sequence[int]]
@@ -47,11 +52,27 @@ class Report:
     """The largest error in each column or tensor that was cast or quantized."""
 
 
+@dataclass(frozen=True)
+class Compaction:
+    """What a compaction did."""
+
+    rows: int
+    """Rows that were written again."""
+    files_removed: int
+    files: int
+    bytes: int
+
+
 class _Destination:
     def __init__(self, path: Path, options: WriteOptions) -> None:
         rest: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         for unknown in rest.keys() - WriteOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {unknown!r}")
+        mode = rest.pop("mode", "create")
+        if mode not in ("create", "overwrite", "append"):
+            raise Error(f'mode is "create", "overwrite" or "append", not {mode!r}')
+        if mode != "create":
+            rest[mode] = True
         self.path = os.fspath(path)
         self.format = rest.pop("to", None)
         self.partition_by = names(rest.pop("partition_by", None))
@@ -108,6 +129,28 @@ def write(
     elif not hasattr(data, "__arrow_c_stream__"):
         raise TypeError(f"expected a mapping of columns or an Arrow stream, not {type(data)}")
     target = _Destination(destination, options)
-    # pyarrow accepts more producers' streams than arrow-rs does, such as Polars' null columns.
-    batches = pa.RecordBatchReader.from_stream(data)
-    return Report(**engine(storage_options).write(batches, target, stored_as))
+
+    def attempt() -> Report:
+        # pyarrow accepts more producers' streams than arrow-rs does, such as Polars' null columns.
+        batches = pa.RecordBatchReader.from_stream(data)
+        return Report(**engine(storage_options).write(batches, target, stored_as))
+
+    # Anything but a table may give its rows only once.
+    for _ in range(_RETRIES if isinstance(data, pa.Table) else 0):
+        with suppress(ConflictError):
+            return attempt()
+    return attempt()
+
+
+def compact(
+    directory: Path,
+    *,
+    max_file_size: int | str | None = None,
+    sort_by: str | Sequence[str] | None = None,
+    temp_dir: Path | None = None,
+    storage_options: StorageOptions = None,
+) -> Compaction:
+    """Merges a directory's small parts and removes what killed writes left, as ``hry compact``."""
+    options: Any = {"max_file_size": max_file_size, "temp_dir": temp_dir}
+    target = _Destination(directory, options)
+    return Compaction(*engine(storage_options).compact(target, names(sort_by)))

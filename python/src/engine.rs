@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use datafusion::common::ScalarValue;
 use datafusion::prelude::SessionContext;
-use hry::convert::{ConvertOptions, Report};
+use hry::convert::{CompactOptions, ConvertOptions, Report};
 use hry::{Progress, Storage};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -71,18 +71,28 @@ impl Shared {
     }
 
     /// Runs a write on another thread. At Ctrl-C it is cancelled, and given time to clean up.
+    fn run_cancellable<T: Send + 'static>(
+        &self,
+        py: Python,
+        progress: Progress,
+        work: impl FnOnce() -> hry::Result<T> + Send + 'static,
+    ) -> PyResult<T> {
+        let mut task = self.runtime.spawn_blocking(work);
+        let outcome = self.wait(py, &mut task).inspect_err(|_| {
+            progress.cancel();
+            self.wait(py, &mut task).ok();
+        });
+        outcome?.map_err(panicked)?.map_err(exception)
+    }
+
     fn write<'py>(
         &self,
         py: Python<'py>,
         progress: Progress,
         work: impl FnOnce() -> hry::Result<Report> + Send + 'static,
     ) -> PyResult<Bound<'py, PyDict>> {
-        let mut task = self.runtime.spawn_blocking(work);
-        let outcome = self.wait(py, &mut task).inspect_err(|_| {
-            progress.cancel();
-            self.wait(py, &mut task).ok();
-        });
-        let (report, fields) = (outcome?.map_err(panicked)?.map_err(exception)?, PyDict::new(py));
+        let report = self.run_cancellable(py, progress, work)?;
+        let fields = PyDict::new(py);
         let errors: HashMap<_, _> =
             report.savings.iter().map(|saving| (&saving.name, saving.loss.max())).collect();
         fields.set_item("rows", report.rows)?;
@@ -182,6 +192,25 @@ impl Engine {
         self.0.write(py, options.progress.clone(), move || {
             hry::convert::convert(&source, &destination.path, &options)
         })
+    }
+
+    /// Gives the rows, the files that were removed, the files that were written, and their bytes.
+    fn compact(
+        &self,
+        py: Python,
+        destination: Destination,
+        sort_by: Vec<String>,
+    ) -> PyResult<(u64, usize, usize, u64)> {
+        let given = self.options(&destination)?;
+        let mut options = CompactOptions::default();
+        options.storage = given.storage;
+        options.max_file_size = given.write.max_file_size;
+        options.temp_dir = given.write.temp_dir;
+        options.sort_by = sort_by;
+        let progress = options.progress.clone();
+        let work = move || hry::convert::compact(&destination.path, &options);
+        let done = self.0.run_cancellable(py, progress, work)?;
+        Ok((done.rows, done.files_removed, done.files, done.bytes))
     }
 
     /// `stored_as` gives the types of columns that had to be widened to become Arrow.

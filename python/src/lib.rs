@@ -21,7 +21,7 @@ mod _hry {
     use super::{
         capsules::Array,
         engine::Engine,
-        errors::Error,
+        errors::{ConflictError, Error},
         providers::{TableFactory, scalar_functions, tensor_avg},
         query::Query,
         stream::Stream,

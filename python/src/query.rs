@@ -9,7 +9,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement;
 use futures::{StreamExt, TryStreamExt, stream};
-use hry::sql::Batches;
+use hry::sql::{Batches, with_retries};
 use pyo3::prelude::*;
 
 use crate::capsules::{Capsule, export_schema};
@@ -37,12 +37,12 @@ async fn prepare(
     context: &SessionContext,
     statement: Statement,
     parameters: HashMap<String, ScalarValue>,
-) -> datafusion::error::Result<DataFrame> {
+) -> hry::Result<DataFrame> {
     let plan = hry::sql::plan(context, statement, parameters).await?;
     let has_effects =
         matches!(plan, LogicalPlan::Dml(_) | LogicalPlan::Copy(_) | LogicalPlan::Analyze(_));
     let frame = context.execute_logical_plan(plan).await?;
-    if has_effects { context.read_batches(frame.collect().await?) } else { Ok(frame) }
+    Ok(if has_effects { context.read_batches(frame.collect().await?)? } else { frame })
 }
 
 impl Query {
@@ -53,16 +53,22 @@ impl Query {
         text: &str,
         parameters: HashMap<String, ScalarValue>,
     ) -> PyResult<Self> {
-        let mut last = None;
-        for statement in hry::sql::parse(text).map_err(exception)? {
+        let mut statements = hry::sql::parse(text).map_err(exception)?;
+        let last = statements.pop().ok_or_else(|| Error::new_err("there is no statement"))?;
+        for statement in statements {
             let parameters = parameters.clone();
-            last =
-                Some(shared.run(py, async {
-                    Ok(prepare(shared.context(), statement, parameters).await?)
-                })?);
+            let run = move || prepare(shared.context(), statement.clone(), parameters.clone());
+            shared.run(py, with_retries(run))?;
         }
-        let frame = last.ok_or_else(|| Error::new_err("there is no statement"))?;
-        let started = Some(shared.run(py, start(frame.clone()))?).into();
+        let begin = move || {
+            let frame = prepare(shared.context(), last.clone(), parameters.clone());
+            async {
+                let frame = frame.await?;
+                Ok((frame.clone(), start(frame).await?))
+            }
+        };
+        let (frame, started) = shared.run(py, with_retries(begin))?;
+        let started = Some(started).into();
         Ok(Self { frame, started, shared, process: std::process::id() })
     }
 }

@@ -28,6 +28,8 @@ pub enum Command {
   hry sql \"SELECT id FROM 'train.hry' ORDER BY cosine_distance(emb, [0.1, 0.2, 0.3]) LIMIT 10\"
   hry sql \"SELECT file, name FROM hurray_tensors('ckpt/*.hry') WHERE tensor_has_nan(tensor)\"")]
     Sql(Sql),
+    /// Merge the small parts of a directory, and remove what killed writes have left
+    Compact(Compact),
     /// Show columns, tensors, layouts, quantization, statistics and KV entries
     Inspect {
         /// The files to describe
@@ -84,6 +86,9 @@ pub struct Convert {
     /// Replace the data that is at DST
     #[arg(long)]
     pub overwrite: bool,
+    /// Add to the rows of the directory DST, stored as its own are
+    #[arg(long, conflicts_with_all = ["overwrite", "raw"])]
+    pub append: bool,
     /// Make a tensor column from lists, Spark vectors or fixed-size binary
     #[arg(long, value_name = "COL=3,32,32", value_parser = valid("shape"))]
     pub shape: Vec<String>,
@@ -106,6 +111,22 @@ pub struct Convert {
     #[arg(long, value_name = "SIZE", default_value = "1GiB")]
     pub max_file_size: ByteSize,
     /// Where to keep what does not fit in memory; by default beside a local DST
+    #[arg(long, value_name = "DIR")]
+    pub temp_dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Compact {
+    /// The directory
+    #[arg(value_name = "DIR")]
+    pub directory: String,
+    /// Merge parts up to this much data
+    #[arg(long, value_name = "SIZE", default_value = "1GiB")]
+    pub max_file_size: ByteSize,
+    /// Sort each partition's rows by this column, and then by any further ones
+    #[arg(long, value_name = "COL")]
+    pub sort_by: Vec<String>,
+    /// Where to keep what does not fit in memory; by default in a local DIR
     #[arg(long, value_name = "DIR")]
     pub temp_dir: Option<PathBuf>,
 }

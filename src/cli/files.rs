@@ -1,15 +1,15 @@
-//! `convert`, `inspect` and `verify`.
+//! `convert`, `compact`, `inspect` and `verify`.
 
 use std::io::Write;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use hry::convert::{ConvertOptions, Inspection};
+use hry::convert::{CompactOptions, ConvertOptions, Inspection};
 use hry::core::descriptor::TensorDescriptor;
 use hry::{Progress, Result, Storage};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::args::Convert;
+use super::args::{Compact, Convert};
 use super::output::{describe_type, text_table};
 use super::terminal::say;
 use super::{INTERRUPTED, interrupted, printable};
@@ -61,6 +61,7 @@ pub fn convert(arguments: &Convert) -> Result<()> {
     }
     options.raw = arguments.raw;
     options.write.overwrite = arguments.overwrite;
+    options.write.append = arguments.append;
     options.write.format = arguments.to;
     options.write.partition_by.clone_from(&arguments.partition_by);
     options.write.max_file_size = arguments.max_file_size.0;
@@ -69,6 +70,9 @@ pub fn convert(arguments: &Convert) -> Result<()> {
     let report = watched(&options.progress.clone(), move || {
         hry::convert::convert(&source, &destination, &options)
     })?;
+    if arguments.append {
+        say!("Appended {} rows", report.rows);
+    }
     if report.savings.is_empty() && !(arguments.cast.is_empty() && arguments.quantize.is_empty()) {
         say!(
             "Nothing was cast or quantized. A glob picks only unquantized floats, and quantizes from rank 2 up."
@@ -85,6 +89,25 @@ pub fn convert(arguments: &Convert) -> Result<()> {
             loss.max(),
             loss.rms()
         );
+    }
+    Ok(())
+}
+
+pub fn compact(arguments: Compact) -> Result<()> {
+    let mut options = CompactOptions::default();
+    options.max_file_size = arguments.max_file_size.0;
+    options.sort_by = arguments.sort_by;
+    options.temp_dir = arguments.temp_dir;
+    let progress = options.progress.clone();
+    let done = watched(&progress, move || hry::convert::compact(&arguments.directory, &options))?;
+    let mut out = std::io::stdout();
+    writeln!(
+        out,
+        "Rewrote {} rows: {} parts became {}",
+        done.rows, done.files_removed, done.files
+    )?;
+    if done.other_files > 0 {
+        writeln!(out, "Left {} files that hry did not write there", done.other_files)?;
     }
     Ok(())
 }

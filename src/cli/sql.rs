@@ -6,9 +6,12 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use arrow::array::RecordBatch;
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{LogicalPlan, WriteOp};
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
 use futures::TryStreamExt;
@@ -129,14 +132,29 @@ impl Session {
         Ok(())
     }
 
-    async fn execute(&self, statement: Statement) -> Result<()> {
+    /// Runs a statement up to its first batch. Also says whether it prints nothing.
+    async fn start(
+        &self,
+        statement: Statement,
+    ) -> Result<(SendableRecordBatchStream, Option<RecordBatch>, bool)> {
         let plan = hry::sql::plan(&self.context, statement, Default::default()).await?;
-        let silent =
-            matches!(plan, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_) | LogicalPlan::Copy(_));
-        self.is_writing.store(silent || matches!(plan, LogicalPlan::Analyze(_)), Relaxed);
+        let silent = match &plan {
+            LogicalPlan::Dml(change) => {
+                matches!(change.op, WriteOp::Insert(InsertOp::Append | InsertOp::Overwrite))
+            }
+            other => matches!(other, LogicalPlan::Ddl(_) | LogicalPlan::Copy(_)),
+        };
+        let is_writing = silent || matches!(plan, LogicalPlan::Dml(_) | LogicalPlan::Analyze(_));
+        self.is_writing.store(is_writing, Relaxed);
         let mut batches = self.context.execute_logical_plan(plan).await?.execute_stream().await?;
-        // Nothing is printed for a query that fails at once.
-        let mut next = batches.try_next().await?;
+        let first = batches.try_next().await?;
+        Ok((batches, first, silent))
+    }
+
+    async fn execute(&self, statement: Statement) -> Result<()> {
+        // Nothing is printed for a query that fails at once, so it can also be run again.
+        let (mut batches, mut next, silent) =
+            hry::sql::with_retries(|| self.start(statement.clone())).await?;
         let printed = !silent && !batches.schema().fields().is_empty();
         let mut printer = printed
             .then(|| Printer::new(self.arguments.format, terminal::stdout(), batches.schema()))

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use super::scan::{ScanSettings, SharedScan, SharedScanExec};
-use super::write::{Guest, GuestWriteExec, Invitation};
+use super::write::{SharedWrite, TaskWriteExec, TaskWriter};
 use crate::expr::functions::binding;
 use crate::expr::semantics::aggregate_named;
 use crate::expr::semantics::internal::Internal;
@@ -30,7 +30,7 @@ const PREFIX: &str = concat!("\0hry ", env!("CARGO_PKG_VERSION"), "\0");
 #[derive(Serialize, Deserialize)]
 enum Kind {
     Scan(ScanSettings),
-    Write(Invitation),
+    Write(SharedWrite),
     RowLimit(usize),
 }
 
@@ -85,8 +85,8 @@ impl PhysicalExtensionCodec for Codec {
             };
             (node.filters, node.exprs) = (encode(&scan.filters)?, encode(&scan.exprs)?);
             (Kind::Scan(scan.settings.clone()), vec![&scan.dataset_schema, &scan.schema])
-        } else if let Some(GuestWriteExec { guest, .. }) = plan.downcast_ref() {
-            (Kind::Write(guest.invitation.clone()), vec![&guest.schema])
+        } else if let Some(TaskWriteExec { writer, .. }) = plan.downcast_ref() {
+            (Kind::Write(writer.write.clone()), vec![&writer.schema])
         } else if let Some(Passthrough { purpose: Purpose::RowLimit(rows), .. }) =
             plan.downcast_ref()
         {
@@ -144,8 +144,8 @@ impl PhysicalExtensionCodec for Codec {
                 }
                 .plan(Arc::clone(shares))
             }
-            (Kind::Write(invitation), [schema], [input]) => {
-                Guest { invitation, schema: Arc::clone(schema), storage }.plan(Arc::clone(input))
+            (Kind::Write(write), [schema], [input]) => {
+                TaskWriter { write, schema: Arc::clone(schema), storage }.plan(Arc::clone(input))
             }
             (Kind::RowLimit(rows), [], [input]) => limit_rows(Arc::clone(input), rows),
             _ => return Err(other_release().into()),

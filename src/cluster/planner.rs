@@ -157,7 +157,8 @@ impl Client {
         Ok(Passthrough::plan(Purpose::Cluster, Arc::clone(plan), move |_, _, _| {
             let (client, schema) = (self.clone(), Arc::clone(&schema));
             let run = move |job: Plan| client.run(Arc::clone(&job), job.schema());
-            let rows = write::host(sink.clone(), Arc::clone(&input), self.storage.clone(), run);
+            let rows =
+                write::coordinate(sink.clone(), Arc::clone(&input), self.storage.clone(), run);
             Ok(stream::once(async {
                 Ok(RecordBatch::try_new(
                     schema,

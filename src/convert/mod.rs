@@ -23,11 +23,12 @@ use crate::error::{Context, ensure};
 use crate::formats::Content;
 use crate::mapping::import::{logical_array, logical_schema};
 use crate::mapping::sections;
+use crate::runtime::retry::retrying;
 use crate::scan::Scan;
 use crate::store::ReadOptions;
 use crate::table::Table;
 use crate::write::{Checkpoint, Destination, is_checkpoint, read_checkpoint_rows};
-pub use crate::write::{Report, WriteOptions};
+pub use crate::write::{CompactOptions, Compaction, Report, WriteOptions, compact};
 use crate::{Format, Progress, Result, Storage};
 
 /// How to convert.
@@ -48,15 +49,22 @@ pub struct ConvertOptions {
 ///
 /// Tables run the scan and the writer that `COPY` runs. Checkpoints go tensor by tensor.
 pub fn convert(source: &str, destination: &str, options: &ConvertOptions) -> Result<Report> {
-    let location = options.storage.locate(destination)?;
+    options.storage.locate(destination)?;
+    retrying(|| convert_once(source, destination, options))
+}
+
+fn convert_once(source: &str, destination: &str, options: &ConvertOptions) -> Result<Report> {
     let files = OpenFiles::open(&options.storage, source, &[])?;
     let first = &files.files[0].1;
     let default = if first.format.is_hurray() { Format::Parquet } else { Format::Hurray };
-    let destination = Destination::new(location, options.write.clone(), default)?;
-    let needs_rows = !options.write.shapes.is_empty() || !options.write.partition_by.is_empty();
+    let destination =
+        Destination::new(&options.storage, destination, options.write.clone(), default)?;
+    let needs_rows = options.write.append
+        || !options.write.shapes.is_empty()
+        || !options.write.partition_by.is_empty();
     ensure!(
         !options.raw || (!needs_rows && options.write.encodings.is_empty()),
-        "a raw copy cannot reshape, partition, cast or quantize"
+        "a raw copy cannot append, reshape, partition, cast or quantize"
     );
     let by_tensor = match &first.content {
         _ if needs_rows => false,
@@ -88,11 +96,8 @@ pub fn write(
     destination: &str,
     options: &ConvertOptions,
 ) -> Result<Report> {
-    let destination = Destination::new(
-        options.storage.locate(destination)?,
-        options.write.clone(),
-        Format::Hurray,
-    )?;
+    let destination =
+        Destination::new(&options.storage, destination, options.write.clone(), Format::Hurray)?;
     let given = batches.schema();
     let schema = Arc::new(logical_schema(&given)?);
     let logical = |batch: Result<RecordBatch, ArrowError>| {
@@ -185,17 +190,15 @@ fn convert_tensors(
     destination: &Destination,
     options: &ConvertOptions,
 ) -> Result<Report> {
-    destination.write(&files.objects(), &options.progress, |output| {
+    destination.write(None, &files.objects(), &options.progress, |output| {
         let groups: Vec<_> =
             files.files.chunks(if destination.is_file { usize::MAX } else { 1 }).collect();
         let (mut count, format) = (0, files.files[0].1.format);
         for group in groups {
             let (staged, mut tensors) = (output.stage("")?, Vec::new());
             for (_, file) in group {
-                let (one, name) = (
-                    OpenFiles { files: vec![(String::new(), Arc::clone(file))], is_file: true },
-                    file.object.location.as_str(),
-                );
+                let (one, name) =
+                    (OpenFiles::of_file(Arc::clone(file)), file.object.location.as_str());
                 tensors.extend(match format.is_tabular() {
                     true => vec![
                         read_checkpoint_rows(
@@ -216,7 +219,7 @@ fn convert_tensors(
                 (options.raw, !format.is_hurray() && !format.is_tabular());
             let (staged, savings) =
                 checkpoint.write(staged, destination.format, &output.space, &output.progress)?;
-            output.publish(staged, savings)?;
+            output.publish(staged, savings, None)?;
         }
         Ok(count)
     })

@@ -77,6 +77,8 @@ pub(crate) fn dataset(name: &str, files: Vec<Arc<TensorFile>>, roots_only: bool)
     Dataset {
         name: name.to_owned(),
         view: View::Catalog,
+        revision: 0,
+        unread_footers: None,
         schema: Arc::clone(&SCHEMA),
         fragments: files.into_iter().map(fragment).collect(),
     }

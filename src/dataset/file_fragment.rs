@@ -9,10 +9,11 @@ use arrow::datatypes::SchemaRef;
 use hry_core::kernels::{Query, Screen};
 
 use super::fragment::{Fragment, OpenFragment, Rows, Visit};
+use super::snapshot::Summary;
 use crate::Result;
 use crate::error::{Context, invalid};
 use crate::expr::functions::Slice;
-use crate::formats::BatchFile;
+use crate::formats::{BatchFile, Content, OpenFile};
 use crate::mapping::TensorType;
 use crate::mapping::values::cast;
 use crate::store::{Object, ReadOptions};
@@ -22,14 +23,43 @@ use crate::table::{Selection, Table, TableReader, ZoneStats, row_bytes};
 pub(super) enum RowSource {
     Table(Arc<Table>),
     Batches(Arc<dyn BatchFile>),
+    /// A part whose footer has not been read. Its rows can only be counted.
+    Summary(Summary),
 }
 
 impl RowSource {
+    /// `names` picks tensors.
+    pub fn of(file: &OpenFile, names: &[String]) -> Result<Self> {
+        Ok(match &file.content {
+            Content::Tensors(tensors) => {
+                Self::Table(Table::new(tensors, names).in_file(&file.object.location)?.into())
+            }
+            Content::Batches(batches) => Self::Batches(Arc::clone(batches)),
+        })
+    }
+
     pub fn schema(&self) -> &SchemaRef {
         match self {
             Self::Table(table) => &table.schema,
             Self::Batches(file) => file.schema(),
+            Self::Summary(summary) => &summary.schema,
         }
+    }
+
+    pub fn rows(&self) -> Option<u64> {
+        match self {
+            Self::Table(table) => Some(table.rows),
+            Self::Batches(file) => {
+                file.knows_rows().then(|| file.zones().last().map_or(0, |zone| zone.end))
+            }
+            Self::Summary(summary) => Some(summary.rows),
+        }
+    }
+
+    pub fn has_shards(&self) -> bool {
+        let Self::Table(table) = self else { return false };
+        let columns = 0..table.schema.fields().len();
+        columns.filter_map(|column| table.descriptor(column)).any(|tensor| tensor.shard().is_some())
     }
 }
 
@@ -100,22 +130,19 @@ impl Fragment for FileFragment {
         match &self.source {
             RowSource::Table(table) => table.zones(),
             RowSource::Batches(file) => file.zones(),
+            RowSource::Summary(summary) => std::iter::once(0..summary.rows).collect(),
         }
     }
 
     fn rows(&self) -> Option<u64> {
-        match &self.source {
-            RowSource::Table(table) => Some(table.rows),
-            RowSource::Batches(file) => {
-                file.knows_rows().then(|| file.zones().last().map_or(0, |zone| zone.end))
-            }
-        }
+        self.source.rows()
     }
 
     fn zone_stats(&self, column: usize) -> Option<ZoneStats> {
         match (&self.columns.origins[column], &self.source) {
             (Origin::Stored(index), RowSource::Table(table)) => table.zone_stats(*index),
             (Origin::Stored(index), RowSource::Batches(file)) => file.zone_stats(*index),
+            (Origin::Stored(_), RowSource::Summary(_)) => None,
             (Origin::Constant(value), _) => {
                 let zones =
                     self.rows().filter(|_| !value.data_type().is_nested()).map(|_| self.zones())?;
@@ -145,7 +172,7 @@ impl Fragment for FileFragment {
         match (self.columns.stored(column), &self.source) {
             (Some(index), RowSource::Table(table)) => table.row_bytes(index),
             (Some(index), RowSource::Batches(file)) => file.row_bytes(index),
-            (None, _) => row_bytes(self.columns.schema.field(column).data_type()),
+            _ => row_bytes(self.columns.schema.field(column).data_type()),
         }
     }
 
@@ -158,7 +185,22 @@ impl Fragment for FileFragment {
             RowSource::Batches(file) => {
                 Box::new(OpenBatches { file: Arc::clone(file), options: options.clone(), columns })
             }
+            RowSource::Summary(_) => Box::new(Unopened),
         })
+    }
+}
+
+struct Unopened;
+
+impl OpenFragment for Unopened {
+    fn visit(&self, rows: Range<u64>, _: &[usize], visit: Visit) -> Result<()> {
+        visit(self, rows)
+    }
+}
+
+impl Rows for Unopened {
+    fn read(&self, _: usize, _: &Selection) -> Result<ArrayRef> {
+        Err(invalid!("its footer has not been read"))
     }
 }
 

@@ -8,10 +8,10 @@ use arrow::array::{ArrayRef, Float64Array};
 use arrow::datatypes::SchemaRef;
 use hry_core::kernels::{Query, Screen};
 
-use crate::Result;
 use crate::expr::functions::Slice;
 use crate::store::{Object, ReadOptions};
 use crate::table::{Selection, ZoneStats};
+use crate::{Result, Storage};
 
 /// Files seen through one schema.
 #[derive(Debug)]
@@ -19,11 +19,11 @@ pub(crate) struct Dataset {
     pub name: String,
     pub schema: SchemaRef,
     pub fragments: Vec<Box<dyn Fragment>>,
-    #[cfg_attr(
-        not(feature = "cluster"),
-        expect(dead_code, reason = "only executors open it again")
-    )]
     pub view: View,
+    /// The number of the snapshot that the files were read by, or 0.
+    pub revision: u64,
+    /// Set while the rows can only be counted. See [`Self::with_footers`].
+    pub unread_footers: Option<Storage>,
 }
 
 /// What a dataset shows of its files.

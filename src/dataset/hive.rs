@@ -47,6 +47,18 @@ pub(crate) fn part_schema(schema: &Schema, keys: &[usize]) -> Result<Schema> {
     Ok(part)
 }
 
+/// Whether a file records the types of `keys`, or holds them as columns.
+pub(crate) fn may_have_typed_keys(file: &Schema, keys: &[String]) -> bool {
+    file.metadata.contains_key(KEYS) || keys.iter().any(|key| file.index_of(key).is_ok())
+}
+
+/// A part's metadata, less its record of the keys.
+pub(crate) fn without_keys(metadata: &HashMap<String, String>) -> HashMap<String, String> {
+    let mut metadata = metadata.clone();
+    metadata.remove(KEYS);
+    metadata
+}
+
 fn recorded_keys(schema: &Schema) -> Result<Vec<(usize, Field)>> {
     let Some(json) = schema.metadata().get(KEYS) else { return Ok(Vec::new()) };
     let Recorded { fields, positions } = serde_json::from_str(json)?;

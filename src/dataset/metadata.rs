@@ -19,6 +19,8 @@ pub(crate) fn dataset(name: &str, files: &[Arc<TensorFile>]) -> Dataset {
     Dataset {
         name: name.to_owned(),
         view: View::Metadata,
+        revision: 0,
+        unread_footers: None,
         schema: Schema::new(fields.to_vec()).into(),
         fragments: files.iter().map(|file| Box::new(Entries(Arc::clone(file))) as _).collect(),
     }

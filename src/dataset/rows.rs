@@ -7,14 +7,17 @@ use arrow::datatypes::SchemaRef;
 
 use super::file_fragment::{FileFragment, Origin, RowSource};
 
-use super::files::{OpenFiles, opening_threads};
+use super::files::{DataFiles, OpenFiles, opening_threads};
 use super::fragment::{Dataset, View};
+use super::listing::ListedFile;
 use super::{hive, merge};
-use crate::Result;
 use crate::error::{Context, ensure, invalid};
-use crate::formats::Content;
 use crate::runtime::pipeline::map_in_order;
-use crate::table::Table;
+use crate::store::Object;
+use crate::{Result, Storage};
+
+/// A file's path below its dataset, and its rows.
+type Source = (String, Arc<Object>, RowSource);
 
 /// The table that `files` make. `names` picks tensors, and `schema` is that of a declared table.
 pub(crate) fn rows(
@@ -24,22 +27,67 @@ pub(crate) fn rows(
     schema: Option<&SchemaRef>,
 ) -> Result<Dataset> {
     let picked = names.to_vec();
-    let mut sources = map_in_order(
-        files.files.clone(),
-        opening_threads(files.files.first().map(|(_, file)| &file.object)),
-        move |(relative, file)| {
-            let source = match &file.content {
-                Content::Tensors(tensors) => RowSource::Table(
-                    Table::new(tensors, &picked).in_file(&file.object.location)?.into(),
-                ),
-                Content::Batches(batches) => RowSource::Batches(Arc::clone(batches)),
-            };
-            Ok((relative.clone(), Arc::clone(&file.object), source))
-        },
-    )?;
+    let threads = opening_threads(files.files.first().map(|(_, file)| &file.object));
+    let mut sources = map_in_order(files.files.clone(), threads, move |(relative, file)| {
+        Ok((relative.clone(), Arc::clone(&file.object), RowSource::of(file, &picked)?))
+    })?;
     if !files.is_file {
         order_shards(&mut sources).in_file(name)?;
     }
+    Ok(Dataset { revision: files.revision, ..assemble(name, sources, names, schema)? })
+}
+
+/// [`rows`], but on an object store the footers wait, if a snapshot says enough without them.
+pub(crate) fn open_rows(
+    storage: &Storage,
+    name: &str,
+    files: &DataFiles,
+    names: &[String],
+    schema: Option<&SchemaRef>,
+) -> Result<Dataset> {
+    let summarized = |file: &ListedFile| {
+        let summary = file.summary.clone().filter(|_| file.object.location.is_remote())?;
+        Some((file.path.clone(), Arc::clone(&file.object), RowSource::Summary(summary)))
+    };
+    match files.files.iter().map(summarized).collect::<Option<Vec<_>>>() {
+        Some(sources) if names.is_empty() => Ok(Dataset {
+            revision: files.listing.revision,
+            unread_footers: Some(storage.clone()),
+            ..assemble(name, sources, names, schema)?
+        }),
+        _ => rows(name, &files.open(storage)?, names, schema),
+    }
+}
+
+impl Dataset {
+    /// The same table, with columns that can be read.
+    pub fn with_footers(self: &Arc<Self>) -> Result<Arc<Self>> {
+        let (Some(storage), View::Rows { relative_paths, .. }) = (&self.unread_footers, &self.view)
+        else {
+            return Ok(Arc::clone(self));
+        };
+        let objects = relative_paths.iter().cloned().zip(self.objects()).collect();
+        let files = OpenFiles {
+            revision: self.revision,
+            ..OpenFiles::of_objects(storage, objects, false)?
+        };
+        Ok(rows(&self.name, &files, &[], Some(&self.schema))?.into())
+    }
+}
+
+/// The schema of a table. Each file comes as its path below the dataset, its name, and its schema.
+pub(super) fn merged_schema(files: &[(&str, &str, &SchemaRef)]) -> Result<SchemaRef> {
+    let by_path: Vec<_> = files.iter().map(|&(path, _, schema)| (path, path, schema)).collect();
+    let partitions = hive::Partitions::discover(&by_path, true, None)?;
+    merge::merge(files.iter().map(|(_, name, _)| *name).zip(&partitions.schemas))
+}
+
+fn assemble(
+    name: &str,
+    sources: Vec<Source>,
+    names: &[String],
+    schema: Option<&SchemaRef>,
+) -> Result<Dataset> {
     let described: Vec<_> = sources
         .iter()
         .map(|(relative, object, source)| {
@@ -89,6 +137,8 @@ pub(crate) fn rows(
         },
         fragments: sources.into_iter().zip(partitions.values).map(fragment).collect(),
         schema,
+        revision: 0,
+        unread_footers: None,
     };
     if is_declared {
         check_not_null(&dataset)?;
@@ -114,7 +164,7 @@ fn check_not_null(dataset: &Dataset) -> Result<()> {
 }
 
 /// Puts files whose columns are shards of one parent in offset order.
-fn order_shards(sources: &mut Vec<(String, Arc<crate::store::Object>, RowSource)>) -> Result<()> {
+fn order_shards(sources: &mut Vec<Source>) -> Result<()> {
     let place = |source: &RowSource| -> Result<Option<(u64, u64, u64)>> {
         let RowSource::Table(table) = source else { return Ok(None) };
         let mut found = None;

@@ -67,6 +67,11 @@ impl Format {
         matches!(self, Self::Hurray | Self::Stream)
     }
 
+    /// Files of one family can be read as one table.
+    pub(crate) fn family(self) -> Self {
+        if self.is_hurray() { Self::Hurray } else { self }
+    }
+
     /// Whether the format holds batches of rows rather than tensors.
     pub(crate) fn is_tabular(self) -> bool {
         matches!(self, Self::Parquet | Self::Arrow)
@@ -129,6 +134,10 @@ pub(crate) trait BatchFile: fmt::Debug + Send + Sync {
     fn knows_rows(&self) -> bool;
     fn zone_stats(&self, column: usize) -> Option<ZoneStats>;
     fn row_bytes(&self, column: usize) -> usize;
+    /// A column that can hold values which its Arrow type cannot.
+    fn inexact_column(&self) -> Option<String> {
+        None
+    }
     /// The `columns`, which ascend, of one zone.
     fn read(&self, zone: usize, columns: &[usize], options: &ReadOptions) -> Result<Batches>;
 }

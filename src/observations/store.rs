@@ -52,7 +52,7 @@ impl Store {
         };
         let mut ids: Vec<_> = self
             .root
-            .list(1, |name| !name.starts_with(['.', '_']))?
+            .list(|path| !path.starts_with(['.', '_']) && !path.contains('/'))?
             .iter()
             .filter_map(id)
             .collect();

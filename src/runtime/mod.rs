@@ -3,5 +3,6 @@
 pub(crate) mod pipeline;
 pub(crate) mod process;
 mod progress;
+pub(crate) mod retry;
 
 pub use progress::Progress;

@@ -20,9 +20,6 @@ const BUDGET: usize = 48 << 20;
 /// Tasks that may be started ahead of the one being consumed.
 const LOOKAHEAD: usize = 256;
 
-/// Expressions are evaluated by recursion. Only the pages that a thread touches cost memory.
-const EVALUATION_STACK_BYTES: usize = 16 << 20;
-
 pub(crate) fn cores() -> usize {
     static CORES: LazyLock<usize> =
         LazyLock::new(|| std::thread::available_parallelism().map_or(1, Into::into));
@@ -73,8 +70,7 @@ impl<T: Send + 'static> Pipeline<T> {
                     shared.complete(task, without_panic(|| work(task, emit)));
                 }
             };
-            let thread = std::thread::Builder::new().stack_size(EVALUATION_STACK_BYTES);
-            thread.spawn(run).expect("the system can start a thread");
+            std::thread::spawn(run);
         }
         Self(shared)
     }

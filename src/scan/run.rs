@@ -28,6 +28,13 @@ use crate::table::Selection;
 /// The bytes of a row past which a column is wide, and very wide.
 const WIDTH_CLASSES: [usize; 2] = [256, 1024];
 
+/// Expressions are evaluated by recursion. A large stack for every thread would slow short queries.
+const STACK_BYTES_PER_LEVEL: usize = 32 << 10;
+
+fn depth(expr: &Expr) -> usize {
+    1 + expr.children().into_iter().map(depth).max().unwrap_or(0)
+}
+
 /// A file stays open from its first part to its last.
 struct Slot {
     open: Mutex<Option<Arc<dyn OpenFragment>>>,
@@ -58,10 +65,12 @@ struct Run {
 
 impl Scan {
     pub fn start(self, options: ReadOptions) -> Result<Pipeline<RecordBatch>> {
+        let levels = self.filters.iter().chain(&self.exprs).map(depth).max().unwrap_or(0);
+        let stack = levels * STACK_BYTES_PER_LEVEL;
         let run = self.prepare(options)?;
         Ok(Pipeline::spawn(run.parts.len(), threads(&run.scan.dataset), move |part, emit| {
             let part = &run.parts[part];
-            run.read(part, emit)
+            stacker::maybe_grow(stack, stack + (2 << 20), || run.read(part, emit))
                 .in_file(&run.scan.dataset.fragments[part.fragment].object().location)
         }))
     }

@@ -31,6 +31,7 @@ pub use table::{Batches, Table};
 
 use crate::expr::functions;
 pub use crate::expr::functions::{scalar_functions, tensor_avg};
+pub use crate::runtime::retry::with_retries;
 use crate::{Format, Storage};
 
 /// The time zone of a session in which none is set.

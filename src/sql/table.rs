@@ -1,6 +1,6 @@
 //! A table that is read by position rather than by query.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, new_empty_array};
 use arrow::compute::{concat, concat_batches, nullif};
@@ -13,12 +13,13 @@ use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 
 use super::provider::{HurrayTable, PREFERRED};
-use crate::dataset::OpenFiles;
 use crate::dataset::{self, Dataset, catalog};
+use crate::dataset::{DataFiles, OpenFiles};
 use crate::error::{Context, ensure, invalid};
 use crate::mapping::rows::{Shapes, TensorRows};
 use crate::mapping::size::batch_bytes;
 use crate::runtime::pipeline::Pipeline;
+use crate::runtime::retry::retrying;
 use crate::scan::{Fetch, Scan, threads};
 use crate::store::ReadOptions;
 use crate::{Result, Storage};
@@ -30,7 +31,11 @@ pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 ///
 /// Every call but polling [`Batches`] blocks. `columns` are names, and none means all.
 #[derive(Clone, Debug)]
-pub struct Table(Arc<Dataset>);
+pub struct Table {
+    /// On an object store, it may be without its footers.
+    listed: Arc<Dataset>,
+    opened: Arc<OnceLock<Arc<Dataset>>>,
+}
 
 fn read_options() -> ReadOptions {
     ReadOptions { map_files: true, ..ReadOptions::default() }
@@ -39,40 +44,54 @@ fn read_options() -> ReadOptions {
 impl Table {
     /// The rows of a file, directory or glob: of the tensors in `names`, or of all.
     pub fn open(path: &str, names: &[String], storage: &Storage) -> Result<Self> {
-        let files = OpenFiles::open(storage, path, &PREFERRED)?;
-        Ok(Self(dataset::rows(path, &files, names, None)?.into()))
+        retrying(|| {
+            let files = DataFiles::list(storage, path, &PREFERRED)?;
+            dataset::open_rows(storage, path, &files, names, None).map(Self::new)
+        })
     }
 
     /// The catalog, which has a row for each tensor.
     pub fn catalog(path: &str, storage: &Storage) -> Result<Self> {
         let files = catalog::tensor_files(&OpenFiles::open(storage, path, &PREFERRED)?)?;
-        Ok(Self(catalog::dataset(path, files, false).into()))
+        Ok(Self::new(catalog::dataset(path, files, false)))
+    }
+
+    fn new(dataset: Dataset) -> Self {
+        Self { listed: dataset.into(), opened: Arc::default() }
+    }
+
+    fn opened(&self) -> Result<&Arc<Dataset>> {
+        if let Some(opened) = self.opened.get() {
+            return Ok(opened);
+        }
+        let opened = self.listed.with_footers()?;
+        Ok(self.opened.get_or_init(|| opened))
     }
 
     /// The schema of `columns`.
     pub fn schema(&self, columns: &[String]) -> Result<SchemaRef> {
-        Ok(Arc::new(self.0.schema.project(&self.positions(columns)?)?))
+        Ok(Arc::new(self.listed.schema.project(&self.positions(columns)?)?))
     }
 
     /// The number of rows. Arrow IPC files are read to count them.
     pub fn rows(&self) -> Result<u64> {
         let count = || {
-            Scan::new(Arc::clone(&self.0), Some(&[]))?
+            Scan::new(Arc::clone(&self.listed), Some(&[]))?
                 .start(read_options())?
                 .blocking()
                 .map(|batch| Ok(batch?.num_rows() as u64))
                 .sum()
         };
-        self.0.rows().map_or_else(count, Ok)
+        self.listed.rows().map_or_else(count, Ok)
     }
 
     /// The table for DataFusion, with projection and filter pushdown.
     pub fn provider(&self) -> Arc<dyn TableProvider> {
-        HurrayTable::read_only(&self.0)
+        HurrayTable::read_only(&self.listed)
     }
 
     fn positions(&self, columns: &[String]) -> Result<Vec<usize>> {
-        let Dataset { name, schema, .. } = &*self.0;
+        let Dataset { name, schema, .. } = &*self.listed;
         let position = |column: &String| {
             schema.index_of(column).map_err(|_| invalid!("it has no column `{column}`"))
         };
@@ -83,7 +102,7 @@ impl Table {
     }
 
     fn start(&self, columns: &[usize]) -> Result<Pipeline<RecordBatch>> {
-        Scan::new(Arc::clone(&self.0), Some(columns))?.start(read_options())
+        Scan::new(Arc::clone(self.opened()?), Some(columns))?.start(read_options())
     }
 
     /// All rows, in batches of a few megabytes.
@@ -95,12 +114,12 @@ impl Table {
         &self,
         columns: &[String],
     ) -> Result<impl Fn(&[u64]) -> Result<RecordBatch> + use<>> {
-        if !self.0.fragments.iter().all(|fragment| fragment.is_seekable()) {
+        if !self.opened()?.fragments.iter().all(|fragment| fragment.is_seekable()) {
             return Err(invalid!("its format cannot be read by position; convert it to Hurray"))
-                .in_file(&self.0.name);
+                .in_file(&self.listed.name);
         }
         let (fetch, schema) =
-            (Fetch::new(&self.0, self.positions(columns)?), self.schema(columns)?);
+            (Fetch::new(self.opened()?, self.positions(columns)?), self.schema(columns)?);
         Ok(move |rows: &[u64]| {
             let count = RecordBatchOptions::new().with_row_count(Some(rows.len()));
             Ok(RecordBatch::try_new_with_options(
@@ -115,9 +134,8 @@ impl Table {
     pub fn take(&self, positions: &[u64], columns: &[String]) -> Result<RecordBatch> {
         let (fetch, rows) = (self.fetcher(columns)?, self.rows()?);
         match positions.iter().find(|&&position| position >= rows) {
-            Some(position) => {
-                Err(invalid!("it has {rows} rows, and so no row {position}")).in_file(&self.0.name)
-            }
+            Some(position) => Err(invalid!("it has {rows} rows, and so no row {position}"))
+                .in_file(&self.listed.name),
             None => fetch(positions),
         }
     }
@@ -130,12 +148,15 @@ impl Table {
         };
         let (fetch, mut order) = (self.fetcher(columns)?, Vec::from_iter(0..self.rows()?));
         order.shuffle(&mut SmallRng::seed_from_u64(seed));
-        let batches =
-            Pipeline::spawn(order.len().div_ceil(size), threads(&self.0), move |batch, emit| {
+        let batches = Pipeline::spawn(
+            order.len().div_ceil(size),
+            threads(&self.listed),
+            move |batch, emit| {
                 let batch = fetch(order.chunks(size).nth(batch).unwrap_or_default())?;
                 let bytes = batch_bytes(&batch);
                 emit(batch, bytes)
-            });
+            },
+        );
         Ok(batches.boxed())
     }
 
@@ -147,11 +168,13 @@ impl Table {
             Some(whole) => Ok(whole),
             None => self.scanned_values(position),
         };
-        read().in_column(column).in_file(&self.0.name)
+        read().in_column(column).in_file(&self.listed.name)
     }
 
     fn stored_values(&self, column: usize) -> Result<Option<(Vec<usize>, ArrayRef)>> {
-        let ([fragment], mut found) = (&self.0.fragments[..], None) else { return Ok(None) };
+        let ([fragment], mut found) = (&self.opened()?.fragments[..], None) else {
+            return Ok(None);
+        };
         if fragment.is_seekable() {
             // PyTorch writes to arrays that are marked read-only.
             fragment.open(&ReadOptions { map_privately: true, ..read_options() })?.visit(
@@ -164,7 +187,7 @@ impl Table {
     }
 
     fn scanned_values(&self, column: usize) -> Result<(Vec<usize>, ArrayRef)> {
-        let field = self.0.schema.field(column);
+        let field = self.listed.schema.field(column);
         let empty = TensorRows::new(field, &new_empty_array(field.data_type()))?;
         let (mut pieces, mut count, mut shape) =
             (Vec::new(), 0, empty.common_shape().ok().map(<[_]>::to_vec));

@@ -21,6 +21,7 @@ use url::Url;
 
 use super::refuse_secrets;
 use super::remote::block_on;
+use super::upload::ConditionalConnector;
 use crate::Result;
 use crate::error::{ensure, invalid};
 
@@ -45,7 +46,12 @@ pub(super) fn build(
         }};
     }
     Ok(match base.scheme() {
-        "s3" | "s3a" => Arc::new(complete_s3(configured!(s3_from_env(options)))?.build()?),
+        "s3" | "s3a" => Arc::new(
+            complete_s3(configured!(
+                s3_from_env(options).with_http_connector(ConditionalConnector)
+            ))?
+            .build()?,
+        ),
         "gs" => Arc::new(configured!(GoogleCloudStorageBuilder::from_env()).build()?),
         "az" | "abfs" | "abfss" => {
             Arc::new(configured!(MicrosoftAzureBuilder::from_env()).build()?)

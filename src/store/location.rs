@@ -1,5 +1,6 @@
 //! Paths and URLs, and the few things that are done to what they name.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -49,6 +50,15 @@ pub(crate) fn refuse_secrets(text: &str) -> Result<()> {
         "a {scheme}:// URL cannot hold credentials or a query; give credentials in the environment or as options"
     );
     Ok(())
+}
+
+/// `a`, `a/b` and `a/b/c` for the last of them.
+fn prefixes(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('/').map(|(slash, _)| &path[..slash]).chain([path])
+}
+
+fn is_gone(error: &walkdir::Error) -> bool {
+    error.io_error().is_some_and(|cause| cause.kind() == ErrorKind::NotFound)
 }
 
 impl Storage {
@@ -143,7 +153,7 @@ impl Location {
         matches!(&self.place, Place::Local(path) if path.is_dir())
     }
 
-    pub(super) fn working_directory() -> Self {
+    pub fn working_directory() -> Self {
         Self { name: String::new(), place: Place::Local(".".into()) }
     }
 
@@ -228,65 +238,118 @@ impl Location {
         }
     }
 
-    /// The files down to `depth` levels below, with their relative paths, in no order. `enter` says
-    /// which names, of files and directories alike, are of interest.
-    pub fn list(
-        &self,
-        depth: usize,
-        enter: impl Fn(&str) -> bool,
-    ) -> Result<Vec<(String, Arc<Object>)>> {
-        let mut found = Vec::new();
-        match self.place.clone() {
-            Place::Local(root) if root.is_dir() => {
-                let walk =
-                    walkdir::WalkDir::new(&root).follow_links(true).min_depth(1).max_depth(depth);
-                for entry in walk
-                    .into_iter()
-                    .filter_entry(|entry| enter(&entry.file_name().to_string_lossy()))
-                {
-                    let (metadata, entry) =
-                        match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
-                            // What was deleted meanwhile is not there; a broken link is missing data.
-                            Err(error)
-                                if error
-                                    .path()
-                                    .is_some_and(|path| path.symlink_metadata().is_err()) =>
-                            {
-                                continue;
-                            }
-                            other => other.map_err(|error| invalid!("{error}")).in_file(self)?,
-                        };
-                    if metadata.is_file() {
-                        let relative = entry
-                            .path()
-                            .strip_prefix(&root)
-                            .unwrap_or(entry.path())
-                            .to_string_lossy();
-                        let location = Self {
-                            place: Place::Local(entry.path().to_owned()),
-                            ..self.join(&relative)?
-                        };
-                        found.push((relative.into_owned(), Object::local(location, &metadata)));
-                    }
-                }
-            }
+    /// The files at any depth below, with their relative paths, in no order. `enter` says which
+    /// relative paths, of files and directories alike, are of interest.
+    pub fn list(&self, enter: impl Fn(&str) -> bool) -> Result<Vec<(String, Arc<Object>)>> {
+        match &self.place {
+            Place::Local(root) if root.is_dir() => self.walk(root, enter),
             Place::Remote(remote) => {
                 let prefix = remote.path.as_ref().len();
-                for meta in remote.list().in_file(self)? {
-                    let relative =
-                        meta.location.as_ref()[prefix..].trim_start_matches('/').to_owned();
-                    if !relative.is_empty()
-                        && relative.split('/').count() <= depth
-                        && relative.split('/').all(&enter)
-                    {
-                        let object = Object::remote(self.join(&relative)?, meta);
-                        found.push((relative, object));
+                let mut found = Vec::new();
+                for meta in remote.clone().list().in_file(self)? {
+                    let path = meta.location.as_ref()[prefix..].trim_start_matches('/').to_owned();
+                    if !path.is_empty() && prefixes(&path).all(&enter) {
+                        let object = Object::remote(self.join(&path)?, meta);
+                        found.push((path, object));
                     }
                 }
+                Ok(found)
             }
-            _ => {}
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    fn walk(
+        &self,
+        root: &std::path::Path,
+        enter: impl Fn(&str) -> bool,
+    ) -> Result<Vec<(String, Arc<Object>)>> {
+        let relative = |entry: &walkdir::DirEntry| {
+            entry.path().strip_prefix(root).unwrap_or(entry.path()).to_string_lossy().into_owned()
+        };
+        let mut found = Vec::new();
+        let walk = walkdir::WalkDir::new(root).follow_links(true).min_depth(1);
+        for entry in walk.into_iter().filter_entry(|entry| enter(&relative(entry))) {
+            let (metadata, entry) = match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
+                // What was deleted meanwhile is not there; a broken link is missing data.
+                Err(error)
+                    if error.path().is_some_and(|path| !path.is_symlink() && is_gone(&error)) =>
+                {
+                    continue;
+                }
+                other => other.map_err(|error| invalid!("{error}")).in_file(self)?,
+            };
+            if metadata.is_file() {
+                let path = relative(&entry);
+                let place = Place::Local(entry.into_path());
+                let object = Object::local(Self { place, ..self.join(&path)? }, &metadata);
+                found.push((path, object));
+            }
         }
         Ok(found)
+    }
+
+    /// The directory above this one, and this one's name in it.
+    pub fn step_up(&self) -> Option<(Self, String)> {
+        match &self.place {
+            Place::Local(path) => {
+                let path = path.canonicalize().ok()?;
+                let parent = path.parent()?;
+                let name = parent.to_string_lossy().into_owned();
+                let above = Self { name, place: Place::Local(parent.to_owned()) };
+                Some((above, path.file_name()?.to_string_lossy().into_owned()))
+            }
+            Place::Remote(remote) => Some((self.parent(), remote.path.filename()?.to_owned())),
+            _ => None,
+        }
+    }
+
+    /// Whether `file` lies below this directory, however the two are spelled.
+    pub fn contains(&self, file: &Self) -> bool {
+        match (&self.place, &file.parent().place) {
+            (Place::Local(own), Place::Local(other)) => {
+                let paths = own.canonicalize().ok().zip(other.canonicalize().ok());
+                paths.is_some_and(|(own, other)| other.starts_with(own))
+            }
+            (Place::Remote(own), Place::Remote(other)) => {
+                self.identity().0 == file.identity().0 && other.path.prefix_matches(&own.path)
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether the way from this directory to `relative` has a symbolic link in it.
+    pub fn has_link_to(&self, relative: &str) -> bool {
+        let Place::Local(root) = &self.place else { return false };
+        prefixes(relative).any(|step| root.join(step).is_symlink())
+    }
+
+    /// Deletes files below this directory durably, and the directories that this empties.
+    pub fn delete_below(&self, paths: &[String]) -> Result<()> {
+        if let Place::Remote(remote) = &self.place
+            && !paths.is_empty()
+        {
+            let key = |path: &String| Path::parse(format!("{}/{path}", remote.path));
+            let keys: Result<Vec<_>, _> = paths.iter().map(key).collect();
+            return remote
+                .clone()
+                .delete_all(keys.map_err(object_store::Error::from)?)
+                .in_file(self);
+        }
+        let mut touched = BTreeSet::new();
+        for path in paths {
+            self.join(path)?.delete()?;
+            let mut directories: Vec<_> = prefixes(path).collect();
+            directories.pop();
+            while directories
+                .last()
+                .is_some_and(|last| self.join(last).is_ok_and(|it| it.remove_if_empty()))
+            {
+                directories.pop();
+            }
+            touched.insert(directories.pop().unwrap_or_default());
+        }
+        touched.into_iter().try_for_each(|directory| self.join(directory)?.sync_directory())
     }
 
     /// Deletes the file, if it is there.
@@ -303,7 +366,7 @@ impl Location {
     }
 
     /// Removes a local directory if it is empty, and says whether it did.
-    pub(super) fn remove_if_empty(&self) -> bool {
+    pub fn remove_if_empty(&self) -> bool {
         matches!(&self.place, Place::Local(path) if fs::remove_dir(path).is_ok())
     }
 

@@ -6,10 +6,9 @@
 mod cache;
 mod client;
 mod ends;
-mod listing;
 mod location;
+mod lock;
 mod object;
-mod pending;
 #[cfg(feature = "cluster")]
 pub(crate) mod portable;
 mod ranges;
@@ -17,6 +16,7 @@ mod remote;
 mod source;
 mod spool;
 mod staged;
+mod upload;
 mod writer;
 
 use std::collections::{BTreeMap, HashMap};
@@ -26,13 +26,13 @@ use std::sync::Arc;
 
 pub(crate) use ends::Ends;
 pub(crate) use location::{Location, refuse_secrets};
+pub(crate) use lock::Lock;
 pub(crate) use object::Object;
 use object_store::ObjectStore;
 use parking_lot::Mutex;
-pub(crate) use pending::{DirectoryWrite, WriteMode};
 pub(crate) use source::{Counters, ReadOptions, Source, SourceReader, Verification};
 pub(crate) use spool::{Spool, SpoolSpace};
-pub(crate) use staged::StagedFile;
+pub(crate) use staged::{STAGED_SUFFIX, StagedFile, remove_abandoned};
 use url::Url;
 pub(crate) use writer::StagedWriter;
 

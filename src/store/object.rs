@@ -44,6 +44,8 @@ pub(crate) struct Object {
     pub location: Location,
     pub size: u64,
     pub(super) version: Version,
+    /// When an object store says that it was written, in milliseconds.
+    pub uploaded_at: i64,
     /// Mapping a large file again for each query would fault in its pages again.
     pub(super) mapping: OnceLock<Bytes>,
     /// The ETag that every reply must have. If a listing gave none, it is that of the first reply.
@@ -54,6 +56,10 @@ pub(crate) struct Object {
 
 impl Object {
     pub(super) fn new(location: Location, version: Version) -> Arc<Self> {
+        Self::with_time(location, version, 0)
+    }
+
+    fn with_time(location: Location, version: Version, uploaded_at: i64) -> Arc<Self> {
         let (Version::Local { size, .. } | Version::Remote { size, .. }) = version;
         let e_tag = match &version {
             Version::Remote { e_tag: Some(tag), .. } => tag.clone().into(),
@@ -63,6 +69,7 @@ impl Object {
             location,
             size,
             version,
+            uploaded_at,
             e_tag,
             mapping: OnceLock::new(),
             probed: Mutex::default(),
@@ -78,13 +85,27 @@ impl Object {
         ObjectMeta { size, e_tag, last_modified, .. }: ObjectMeta,
     ) -> Arc<Self> {
         let modified = if e_tag.is_some() { 0 } else { last_modified.timestamp() };
-        Self::new(location, Version::Remote { e_tag, size, modified })
+        let version = Version::Remote { e_tag, size, modified };
+        Self::with_time(location, version, last_modified.timestamp_millis())
     }
 
     /// An unlinked file that stands in for `name`.
     pub fn temporary(name: String, file: File) -> Result<Arc<Self>> {
         let metadata = file.metadata()?;
         Ok(Self::local(Location { name, place: Place::Temporary(file.into()) }, &metadata))
+    }
+
+    /// Differs for a file that is put in this one's place, even with the same bytes.
+    pub fn stamp(&self) -> String {
+        match &self.version {
+            Version::Local { size, times, .. } => format!("{size} {times:?}"),
+            Version::Remote { size, .. } => format!("{size} {}", self.uploaded_at),
+        }
+    }
+
+    /// Whether its location still holds this version.
+    pub fn is_current(&self) -> Result<bool> {
+        Ok(self.location.stat()?.is_some_and(|now| now.version == self.version))
     }
 
     /// Whether both are the same file, under whatever names.

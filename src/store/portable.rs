@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::location::Place;
 use super::object::Version;
 use super::{Location, Object, Storage};
-use crate::error::{Context, changed, invalid};
+use crate::error::{Context, invalid};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,11 +59,11 @@ impl PortableObject {
             return Ok(Object::new(location, self.version.clone()));
         };
         // Machines that share a file system give a file different numbers.
-        let found = location.stat()?.ok_or(Error::NotFound).and_then(|found| match found.version {
+        let found = location.stat()?.ok_or(Error::Removed).and_then(|found| match found.version {
             Version::Local { times: now, .. } if found.size == size && now[..2] == times[..2] => {
                 Ok(found)
             }
-            _ => Err(changed()),
+            _ => Err(Error::Changed),
         });
         found.in_file(&location)
     }

@@ -1,39 +1,27 @@
-//! Transfers to and from object stores.
+//! Reading, listing and deleting on object stores.
 
-use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use arrow::buffer::Buffer;
 use bytes::BufMut;
 use futures::future::try_join_all;
-use futures::stream::FuturesUnordered;
-use futures::{TryFutureExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
-use object_store::{
-    GetOptions, GetRange, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
-    PutPayload,
-};
+use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 
 use super::{Ends, Object};
-use crate::error::changed;
 use crate::runtime::process::PerProcess;
-use crate::{Error, Progress, Result};
+use crate::{Error, Result};
 
 /// The most that one request reads, and the least that one part of an upload holds.
-const REQUEST_BYTES: usize = 8 << 20;
+pub(super) const REQUEST_BYTES: usize = 8 << 20;
 const REQUESTS_IN_FLIGHT: usize = 32;
 /// A read that fails after this much more has arrived is slow, not broken, and goes on.
 const PROGRESS_BYTES: usize = 256 << 10;
 const BROKEN_REPLIES: usize = 3;
-const UPLOAD_BYTES_IN_FLIGHT: u64 = 64 << 20;
-/// Each part that takes less than this lets one more be under way, so a slow link is not swamped.
-const QUICK_PART: Duration = Duration::from_secs(5);
-const MAX_PARTS: u64 = 10_000;
 
 /// Runs `work` on the I/O runtime and waits for it.
 pub(super) fn block_on<T: Send + 'static>(
@@ -61,7 +49,7 @@ pub(super) struct Remote {
 }
 
 /// Repeats a request whose reply broke off, which `object_store` does only for reads.
-async fn until_whole<T, F: Future<Output = object_store::Result<T>>>(
+pub(super) async fn until_whole<T, F: Future<Output = object_store::Result<T>>>(
     request: impl Fn() -> F,
 ) -> Result<T> {
     for _ in 0..BROKEN_REPLIES {
@@ -77,16 +65,6 @@ fn differ(first: Option<&String>, second: Option<&String>) -> bool {
     first
         .zip(second)
         .is_some_and(|(first, second)| first.trim_matches('"') != second.trim_matches('"'))
-}
-
-fn part_size(file_size: u64) -> u64 {
-    file_size.div_ceil(MAX_PARTS).max(REQUEST_BYTES as u64)
-}
-
-fn read_part(file: &File, size: u64, start: u64) -> Result<PutPayload> {
-    let mut bytes = vec![0; part_size(size).min(size - start) as usize];
-    file.read_exact_at(&mut bytes, start)?;
-    Ok(bytes.into())
 }
 
 impl Remote {
@@ -116,7 +94,7 @@ impl Remote {
                 Ok(((first, _), (last, _)))
                     if differ(first.e_tag.as_ref(), last.e_tag.as_ref()) =>
                 {
-                    Err(changed())
+                    Err(Error::Changed)
                 }
                 Ok(((meta, head), (_, tail))) => Ok(Some((meta, Ends { head, tail }))),
                 Err(object_store::Error::NotSupported { .. }) => Ok(None),
@@ -144,6 +122,24 @@ impl Remote {
 
     pub fn delete(self) -> Result<()> {
         block_on(async move { until_whole(|| self.store.delete(&self.path)).await })
+    }
+
+    /// Deletes `paths` of the same store, in as few requests as it allows.
+    pub fn delete_all(self, paths: Vec<Path>) -> Result<()> {
+        block_on(async move {
+            until_whole(|| async {
+                let mut outcomes =
+                    self.store.delete_stream(stream::iter(paths.clone()).map(Ok).boxed());
+                while let Some(outcome) = outcomes.next().await {
+                    match outcome {
+                        Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                        Err(error) => return Err(error),
+                    }
+                }
+                Ok(())
+            })
+            .await
+        })
     }
 
     /// Reads `ranges` of one version of the object.
@@ -205,85 +201,20 @@ impl Remote {
         let reply = self
             .store
             .get_opts(&self.path, GetOptions { range, if_match, ..GetOptions::default() })
-            .await?;
+            .await
+            .map_err(|error| super::source::gone(error.into()))?;
         let expected =
             reply.meta.e_tag.as_ref().map(|tag| object.e_tag.get_or_init(|| tag.clone()));
         if reply.meta.size != object.size || differ(expected, reply.meta.e_tag.as_ref()) {
-            return Err(changed());
+            return Err(Error::Changed);
         }
         let mut body = reply.into_stream();
         while let Some(bytes) = body.try_next().await? {
             if bytes.len() > out.remaining_mut() {
-                return Err(changed());
+                return Err(Error::Changed);
             }
             out.put_slice(&bytes);
         }
-        if out.has_remaining_mut() { Err(changed()) } else { Ok(()) }
-    }
-
-    /// Uploads `file`, which appears whole or not at all.
-    pub fn upload(self, file: File, overwrite: bool, progress: Progress) -> Result<()> {
-        let size = file.metadata()?.len();
-        block_on(async move {
-            let Self { store, path } = self;
-            if size <= part_size(size) {
-                let mode = if overwrite { PutMode::Overwrite } else { PutMode::Create };
-                return Ok(store
-                    .put_opts(&path, read_part(&file, size, 0)?, mode.into())
-                    .await
-                    .map(drop)?);
-            }
-            let mut upload = until_whole(|| store.put_multipart(&path)).await?;
-            let sent = async {
-                tokio::select! {
-                    biased;
-                    cancelled = progress.cancelled() => return Err(cancelled),
-                    sent = send_parts(&mut *upload, &file, size) => sent?,
-                }
-                // Completing an upload takes no condition, so this is the latest possible check.
-                if !overwrite {
-                    match store.head(&path).await.map_err(Error::from) {
-                        Err(Error::NotFound) => {}
-                        outcome => return Err(outcome.err().unwrap_or(Error::AlreadyExists)),
-                    }
-                }
-                progress.check()?;
-                Ok(upload.complete().await.map(drop)?)
-            };
-            let outcome = sent.await;
-            if outcome.is_err() {
-                upload.abort().await.ok();
-            }
-            outcome
-        })
-    }
-}
-
-async fn send_parts(upload: &mut dyn MultipartUpload, file: &File, size: u64) -> Result<()> {
-    let (mut in_flight, mut window) = (FuturesUnordered::new(), 2);
-    let widest = (UPLOAD_BYTES_IN_FLIGHT / part_size(size)).max(2) as usize;
-    for start in (0..size).step_by(part_size(size) as usize) {
-        if in_flight.len() >= window
-            && in_flight.try_next().await?.is_some_and(|took| took < QUICK_PART)
-        {
-            window = widest.min(window + 1);
-        }
-        let began = Instant::now();
-        in_flight
-            .push(upload.put_part(read_part(file, size, start)?).map_ok(move |()| began.elapsed()));
-    }
-    Ok(in_flight.map_ok(drop).try_collect().await?)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::{MAX_PARTS, part_size};
-
-    #[test]
-    fn the_largest_object_fits_the_limits_of_s3() {
-        for size in [1 << 30, 100 << 30, 5 << 40] {
-            assert!(u64::div_ceil(size, part_size(size)) <= MAX_PARTS);
-            assert!((5 << 20..=5 << 30).contains(&part_size(size)));
-        }
+        if out.has_remaining_mut() { Err(Error::Changed) } else { Ok(()) }
     }
 }

@@ -14,8 +14,8 @@ use memmap2::{Mmap, MmapOptions};
 use super::location::Place;
 use super::remote::Remote;
 use super::{Object, ranges};
-use crate::Result;
-use crate::error::{changed, ensure};
+use crate::error::ensure;
+use crate::{Error, Result};
 
 /// Smaller files are read faster than they are mapped.
 const MIN_MAPPED_BYTES: u64 = 256 << 10;
@@ -65,11 +65,16 @@ pub(crate) struct Source {
     counters: Arc<Counters>,
 }
 
+/// A file that was listed, and is then not found, was removed.
+pub(super) fn gone(error: Error) -> Error {
+    if matches!(error, Error::NotFound) { Error::Removed } else { error }
+}
+
 impl Source {
     pub fn open(object: &Arc<Object>, options: &ReadOptions) -> Result<Self> {
         let local = |file: Arc<File>| -> Result<_> {
             if !object.version.describes(&file)? {
-                return Err(changed());
+                return Err(Error::Changed);
             }
             let mapping = match object.mapping.get() {
                 _ if !options.map_files || object.size < MIN_MAPPED_BYTES => None,
@@ -84,7 +89,9 @@ impl Source {
             Ok(Access::Local { file, mapping })
         };
         let access = match &object.location.place {
-            Place::Local(path) => local(File::open(path)?.into())?,
+            Place::Local(path) => {
+                local(File::open(path).map_err(|error| gone(error.into()))?.into())?
+            }
             Place::Temporary(file) => local(Arc::clone(file))?,
             Place::Remote(remote) => Access::Remote(remote.clone()),
             Place::Pipe => return Err(crate::Error::NotFound),
@@ -103,7 +110,9 @@ impl Source {
     /// Fails if a local file was edited in place since it was listed.
     pub fn check_unchanged(&self) -> Result<()> {
         match &self.access {
-            Access::Local { file, .. } if !self.object.version.describes(file)? => Err(changed()),
+            Access::Local { file, .. } if !self.object.version.describes(file)? => {
+                Err(Error::Changed)
+            }
             _ => Ok(()),
         }
     }
@@ -145,7 +154,7 @@ impl Source {
             self.count_mapped(wanted.iter().map(|range| range.end - range.start).sum());
             return wanted
                 .iter()
-                .map(|range| self.mapped(range.clone()).ok_or_else(changed))
+                .map(|range| self.mapped(range.clone()).ok_or(Error::Changed))
                 .collect();
         }
         let mut planned = ranges::plan(wanted, free_gap);
@@ -180,7 +189,7 @@ impl Source {
 fn read_at(file: &File, range: &Range<u64>) -> Result<Buffer> {
     let mut buffer = MutableBuffer::from_len_zeroed((range.end - range.start) as usize);
     match file.read_exact_at(&mut buffer, range.start) {
-        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(changed()),
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(Error::Changed),
         other => Ok(other.map(|()| buffer.into())?),
     }
 }

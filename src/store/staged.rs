@@ -4,16 +4,18 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use tempfile::TempPath;
 
 use super::location::Place;
-use super::{Location, StagedWriter};
+use super::object::Version;
+use super::{Location, Object, StagedWriter};
 use crate::error::ensure;
 use crate::{Error, Progress, Result};
 
 /// Ends the hidden name of a local file that is being written.
-pub(super) const SUFFIX: &str = ".hry-staged";
+pub(crate) const STAGED_SUFFIX: &str = ".hry-staged";
 
 /// A file on its way to a destination. Dropping it leaves nothing behind.
 pub(crate) struct StagedFile {
@@ -46,7 +48,7 @@ impl StagedFile {
         let mut builder = tempfile::Builder::new();
         builder
             .prefix(".")
-            .suffix(SUFFIX)
+            .suffix(STAGED_SUFFIX)
             .rand_bytes(12)
             .permissions(PermissionsExt::from_mode(0o666));
         let (file, path) = loop {
@@ -66,7 +68,7 @@ impl StagedFile {
     pub fn replacing(
         destination: Location,
         overwrite: bool,
-        sources: &[std::sync::Arc<super::Object>],
+        sources: &[Arc<Object>],
         scratch: &Path,
         progress: Progress,
     ) -> Result<Self> {
@@ -99,9 +101,13 @@ impl StagedFile {
         ))
     }
 
-    /// Makes the file durable under its name, and returns its size.
-    pub fn publish(mut self) -> Result<u64> {
-        let size = self.file.metadata()?.len();
+    pub fn size(&self) -> Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    /// Makes the file durable under its name. Gives the object, if a store's reply describes it.
+    pub fn publish(mut self) -> Result<Option<Arc<Object>>> {
+        let size = self.size()?;
         match (self.destination.place.clone(), self.path.take()) {
             (Place::Local(target), Some(path)) => {
                 self.file.sync_all()?;
@@ -118,7 +124,10 @@ impl StagedFile {
                 self.destination.parent().sync_directory()?;
             }
             (Place::Remote(remote), _) => {
-                remote.upload(self.file, self.overwrite, self.progress)?
+                let e_tag = remote.upload(self.file, self.overwrite, self.progress)?;
+                let version =
+                    e_tag.map(|tag| Version::Remote { e_tag: Some(tag), size, modified: 0 });
+                return Ok(version.map(|version| Object::new(self.destination, version)));
             }
             (Place::Pipe, _) => {
                 io::copy(&mut self.file, &mut io::stdout().lock())?;
@@ -126,7 +135,19 @@ impl StagedFile {
             }
             _ => ensure!(false, "it cannot be written"),
         }
-        Ok(size)
+        Ok(None)
+    }
+
+    /// Publishes a file that is small enough to be in memory.
+    pub fn put(
+        destination: Location,
+        bytes: &[u8],
+        overwrite: bool,
+    ) -> Result<Option<Arc<Object>>> {
+        let scratch = destination.scratch_directory();
+        let mut staged = Self::create(destination, overwrite, &scratch, Progress::default())?;
+        staged.file.write_all(bytes)?;
+        staged.publish()
     }
 
     /// A file that is only a step on the way to some destination.
@@ -141,9 +162,9 @@ impl StagedFile {
         })
     }
 
-    /// What was written, to be read under `name` instead of being published.
-    pub fn into_object(self, name: String) -> Result<std::sync::Arc<super::Object>> {
-        super::Object::temporary(name, self.file)
+    /// What has been written, to be read under `name`.
+    pub fn to_object(&self, name: String) -> Result<Arc<Object>> {
+        Object::temporary(name, self.file.try_clone()?)
     }
 }
 
@@ -161,11 +182,11 @@ fn create_directories(directory: &Location) -> Result<()> {
 }
 
 /// Removes staged files whose writers were killed.
-pub(super) fn remove_abandoned(directory: &Location, depth: usize) {
+pub(crate) fn remove_abandoned(directory: &Location, depth: usize) {
     let Place::Local(path) = &directory.place else { return };
     for entry in walkdir::WalkDir::new(path).max_depth(depth).into_iter().flatten() {
         // An empty file may be one that is not locked yet.
-        if entry.file_name().to_string_lossy().ends_with(SUFFIX)
+        if entry.file_name().to_string_lossy().ends_with(STAGED_SUFFIX)
             && entry.metadata().is_ok_and(|metadata| metadata.len() > 0)
             && File::open(entry.path()).is_ok_and(|file| file.try_lock().is_ok())
         {

@@ -9,7 +9,7 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
 use hry_core::descriptor::{Statistics, StatisticsMask};
-use hry_core::encode::Encoding;
+use hry_core::encode::{Encoding, Parameters};
 use hry_core::kernels::{Detail, Summary};
 use hry_core::values::ValueType;
 use hry_core::{ElementType, Shape};
@@ -79,6 +79,7 @@ pub(super) struct Finish<'a> {
     pub column: &'a str,
     pub shared: &'a Shared,
     pub out: &'a mut Collector,
+    pub kept_scales: Option<Vec<Option<Parameters>>>,
     /// The saving, and the type that the encoded values read as.
     pub encoded: Option<(Saving, ValueType)>,
 }
@@ -423,6 +424,7 @@ impl ValuesWriter {
             let encoded = encode_tensor(
                 (encoding, required),
                 &Shape::new(shape.clone())?,
+                finish.kept_scales.take(),
                 read,
                 &finish.shared.space,
             );

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use hry_core::Shape;
 use hry_core::descriptor::TensorDescriptor;
-use hry_core::encode::{Encoder, Encoding, Loss, Packer};
+use hry_core::encode::{Encoder, Encoding, Loss, Packer, Parameters};
 use hry_core::kernels::{Detail, Summary};
 use rayon::prelude::*;
 
+use super::scales::KeptScales;
 use crate::Result;
 use crate::error::{ensure, invalid};
 use crate::mapping::values::Numbers;
@@ -19,36 +20,40 @@ use crate::store::{Spool, SpoolSpace};
 const SLABS_AT_ONCE: usize = 64;
 
 /// Which columns or tensors are cast or quantized. A name may be a glob such as `*`.
-#[derive(Clone, Debug, Default)]
-pub struct Encodings(Vec<(String, Encoding)>);
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Encodings {
+    pub(crate) rules: Vec<(String, Encoding)>,
+    /// The columns whose values are to keep the scales that they were read with.
+    pub(crate) kept_scales: Vec<(String, KeptScales)>,
+}
 
 impl Encodings {
     /// Adds a rule. An exact name beats a glob, and a later glob an earlier one.
     pub fn push(&mut self, name: impl Into<String>, encoding: Encoding) {
-        self.0.push((name.into(), encoding));
+        self.rules.push((name.into(), encoding));
     }
 
     /// Whether there are no rules.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.rules.is_empty()
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = Encoding> + '_ {
-        self.0.iter().map(|rule| rule.1)
+        self.rules.iter().map(|rule| rule.1)
     }
 
-    fn matches(pattern: &str, name: &str) -> bool {
-        glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(name))
+    pub(crate) fn matches(pattern: &str, name: &str) -> bool {
+        pattern == name || glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(name))
     }
 
     /// Fails if a rule applies to none of `names`.
     pub(crate) fn check<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) -> Result<()> {
-        for (position, (pattern, _)) in self.0.iter().enumerate() {
+        for (position, (pattern, _)) in self.rules.iter().enumerate() {
             ensure!(
-                self.0[..position].iter().all(|rule| rule.0 != *pattern),
+                self.rules[..position].iter().all(|rule| rule.0 != *pattern),
                 "`{pattern}` is to be stored in two ways"
             );
-            let known = names.clone().any(|name| name == pattern || Self::matches(pattern, name));
+            let known = names.clone().any(|name| Self::matches(pattern, name));
             known.then_some(()).ok_or_else(|| {
                 invalid!("there is no column or tensor `{pattern}` to cast or quantize")
             })?;
@@ -63,12 +68,12 @@ impl Encodings {
             |encoding: &Encoding| is_float && (rank >= 2 || matches!(encoding, Encoding::Cast(_)));
         let escaped = glob::Pattern::escape(name);
         let exact = self
-            .0
+            .rules
             .iter()
             .find(|rule| rule.0 == name || rule.0 == escaped)
             .map(|rule| (rule.1, true));
         exact.or_else(|| {
-            self.0
+            self.rules
                 .iter()
                 .rfind(|rule| Self::matches(&rule.0, name) && suits(&rule.1))
                 .map(|rule| (rule.1, false))
@@ -101,6 +106,7 @@ pub(crate) struct Encoded {
 pub(crate) fn encode_tensor(
     (encoding, required): (Encoding, bool),
     shape: &Shape,
+    kept: Option<Vec<Option<Parameters>>>,
     read: impl Fn(Range<u64>) -> Result<Numbers>,
     space: &Arc<SpoolSpace>,
 ) -> Result<Option<Encoded>> {
@@ -108,6 +114,9 @@ pub(crate) fn encode_tensor(
         Err(_) if !required => return Ok(None),
         other => other?,
     };
+    if let Some(kept) = kept.filter(|_| matches!(encoding, Encoding::Quantize(_))) {
+        encoder.keep(kept)?;
+    }
     let slabs = encoder.slabs();
     let groups = || {
         slabs.chunks(SLABS_AT_ONCE).map(|group| (group, group[0].start..group[group.len() - 1].end))

@@ -19,10 +19,10 @@ use parking_lot::Mutex;
 use super::checksums::{Blocks, VerifiedBlocks};
 use super::file::{Placed, TensorFile};
 use super::{BATCH_BYTES, MAX_BATCH_BYTES};
-use crate::Result;
-use crate::error::{Context, changed, ensure, invalid};
+use crate::error::{Context, ensure, invalid};
 use crate::mapping::values::Numbers;
 use crate::store::{ReadOptions, Source, Verification};
+use crate::{Error, Result};
 
 /// Bytes of one buffer of a tensor.
 type Request = (usize, Range<u64>);
@@ -115,7 +115,7 @@ impl TensorReader {
     /// Checks bytes that will be taken straight from the mapping.
     fn verify_mapped(&self, tensor: usize, request: &Request) -> Result<()> {
         let (_, Some(blocks)) = self.locate(tensor, request)? else { return Ok(()) };
-        let data = self.source.mapped(blocks.bytes.clone()).ok_or_else(changed)?;
+        let data = self.source.mapped(blocks.bytes.clone()).ok_or(Error::Changed)?;
         self.verify(&blocks, &data)
     }
 

@@ -1,11 +1,12 @@
 //! The one writer of tables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use hry_core::ElementType;
+use hry_core::encode::Parameters;
 use parking_lot::Mutex;
 
 use super::column_writer::{ColumnWriter, Finish};
@@ -13,6 +14,7 @@ use super::encode::{Encodings, Saving};
 use super::file_writer::{Container, FIRST_DATA_OFFSET, HurrayWriter};
 use super::leaf::{Collector, Finished, Shared, Sink};
 use super::manifest::{Layout, TableManifest};
+use super::scales::{self, KeptScales};
 use super::zones::ZoneBuilder;
 use crate::Result;
 use crate::error::{Context, ensure};
@@ -27,6 +29,9 @@ pub(crate) struct TableWriter {
     columns: Vec<ColumnWriter>,
     zones: ZoneBuilder,
     under_nulls: BTreeMap<usize, Sink>,
+    kept_scales: HashMap<String, Vec<Option<Parameters>>>,
+    /// The columns whose scales follow the table's own columns in each batch.
+    scaled_by_row: Vec<String>,
     shared: Shared,
     rows: u64,
 }
@@ -38,6 +43,18 @@ impl TableWriter {
         encodings: &Encodings,
         space: &Arc<SpoolSpace>,
     ) -> Result<Self> {
+        let mut kept_scales = HashMap::new();
+        let mut scaled_by_row = Vec::new();
+        for (column, kept) in &encodings.kept_scales {
+            match kept {
+                KeptScales::ByRow => scaled_by_row.push(column.clone()),
+                KeptScales::Shared(all) => {
+                    kept_scales.insert(column.clone(), all.iter().copied().map(Some).collect());
+                }
+            }
+        }
+        let own_columns = Vec::from_iter(0..schema.fields().len() - scaled_by_row.len());
+        let schema = Arc::new(schema.project(&own_columns)?);
         let shared = Shared {
             space: Arc::clone(space),
             first_place: Mutex::new(Some(file.writer(FIRST_DATA_OFFSET)?)),
@@ -62,7 +79,16 @@ impl TableWriter {
             .collect::<Result<_>>()?;
         // Encoding changes values after the zone maps would have seen them.
         let zones = ZoneBuilder::new(&schema, |column| encoding(schema.field(column)).is_none());
-        Ok(Self { schema, columns, zones, under_nulls: BTreeMap::new(), shared, rows: 0 })
+        Ok(Self {
+            schema,
+            columns,
+            zones,
+            under_nulls: BTreeMap::new(),
+            kept_scales,
+            scaled_by_row,
+            shared,
+            rows: 0,
+        })
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -70,6 +96,10 @@ impl TableWriter {
             self.columns.iter_mut().zip(batch.columns()).zip(self.schema.fields())
         {
             column.append(array, &self.shared).in_column(field.name())?;
+        }
+        for (column, array) in self.scaled_by_row.iter().zip(&batch.columns()[self.columns.len()..])
+        {
+            scales::unpack(array, self.kept_scales.entry(column.clone()).or_default());
         }
         self.rows += batch.num_rows() as u64;
         self.zones.append(batch)
@@ -83,12 +113,17 @@ impl TableWriter {
             .append(bytes, None)
     }
 
-    pub fn finish(self, file: &StagedFile) -> Result<Vec<Saving>> {
+    pub fn finish(mut self, file: &StagedFile) -> Result<Vec<Saving>> {
         let mut out = Collector::new(self.schema.fields().iter().map(|field| field.name().clone()));
         let (mut fields, mut columns, mut savings) = (Vec::new(), Vec::new(), Vec::new());
         for (column, field) in self.columns.into_iter().zip(self.schema.fields()) {
-            let mut finish =
-                Finish { column: field.name(), shared: &self.shared, out: &mut out, encoded: None };
+            let mut finish = Finish {
+                column: field.name(),
+                shared: &self.shared,
+                out: &mut out,
+                kept_scales: self.kept_scales.remove(field.name()),
+                encoded: None,
+            };
             columns
                 .push(column.finish("", &[self.rows], false, &mut finish).in_column(field.name())?);
             fields.push(match finish.encoded {

@@ -106,7 +106,7 @@ impl Checkpoint {
             let step = StagedFile::intermediate(space.directory(), progress.clone())?;
             let savings = self.write_hurray(&step, space, progress)?;
             let files =
-                crate::dataset::OpenFiles::of_object(&step.into_object(INTERMEDIATE.into())?)?;
+                crate::dataset::OpenFiles::of_object(&step.to_object(INTERMEDIATE.into())?)?;
             return Ok((
                 Self::new(catalog::tensor_files(&files)?).write(file, format, space, progress)?.0,
                 savings,
@@ -283,7 +283,7 @@ fn prepare(
     let per_row =
         shape.iter().skip(1).fold(1u64, |product, &size| product.saturating_mul(size)).max(1);
     let encoded = encoding.map(|encoding| {
-        encode_tensor(encoding, shape, |range| reader.values(tensor, &[range]), space)
+        encode_tensor(encoding, shape, None, |range| reader.values(tensor, &[range]), space)
     });
     let encoded = encoded
         .transpose()
@@ -362,7 +362,7 @@ pub(crate) fn read_rows(
         .map(|json| sections::kv_from_json(json))
         .transpose()?;
     let mut unpacked =
-        TensorFile::from_parts(&file.into_object(name)?, tensors, kv.unwrap_or_default())?;
+        TensorFile::from_parts(&file.to_object(name)?, tensors, kv.unwrap_or_default())?;
     unpacked.header.sorted_index = serde_json::from_str::<serde_json::Value>(
         &schema.metadata()[CONTAINER_KEY],
     )?["sorted_index"]

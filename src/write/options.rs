@@ -19,6 +19,8 @@ const STORES: [&str; 3] = ["aws", "azure", "google"];
 pub struct WriteOptions {
     /// Replace the data that is at the destination.
     pub overwrite: bool,
+    /// Add to the rows of a directory, in its format, partitions, casts and quantization.
+    pub append: bool,
     /// The format, if the destination's extension does not give it.
     pub format: Option<Format>,
     /// Columns to make into tensor columns, each with its shape.
@@ -34,8 +36,8 @@ pub struct WriteOptions {
     pub max_file_size: u64,
     /// Where to keep what does not fit in memory. By default, beside a local destination.
     pub temp_dir: Option<PathBuf>,
-    /// What [`Self::set`] was given, which another process can repeat.
-    pub(crate) spelled: Vec<(String, String)>,
+    /// Whether parts leave out the types of their partition keys, as those of other writers do.
+    pub(crate) untyped_keys: bool,
     /// Whether SQL gave settings for the object store with them, which stay in this process.
     pub(crate) has_storage_options: bool,
 }
@@ -44,6 +46,7 @@ impl Default for WriteOptions {
     fn default() -> Self {
         Self {
             overwrite: false,
+            append: false,
             format: None,
             shapes: Vec::new(),
             encodings: Encodings::default(),
@@ -51,7 +54,7 @@ impl Default for WriteOptions {
             partition_by: Vec::new(),
             max_file_size: 1 << 30,
             temp_dir: None,
-            spelled: Vec::new(),
+            untyped_keys: false,
             has_storage_options: false,
         }
     }
@@ -102,6 +105,10 @@ impl WriteOptions {
                 self.overwrite =
                     text.to_lowercase().parse().map_err(|_| unreadable("true or false"))?
             }
+            "append" => {
+                self.append =
+                    text.to_lowercase().parse().map_err(|_| unreadable("true or false"))?
+            }
             "max_file_size" => {
                 self.max_file_size = text
                     .parse::<bytesize::ByteSize>()
@@ -111,11 +118,10 @@ impl WriteOptions {
             "temp_dir" => self.temp_dir = Some(text.into()),
             _ => {
                 return Err(invalid!(
-                    "unknown option `{option}`; use overwrite, shape, cast, quantize, max_file_size or temp_dir"
+                    "unknown option `{option}`; use overwrite, append, shape, cast, quantize, max_file_size or temp_dir"
                 ));
             }
         }
-        self.spelled.push((option.to_owned(), text.to_owned()));
         Ok(())
     }
 

@@ -105,7 +105,7 @@ impl Part {
             Writer::Indirect(part) => {
                 let (step, savings) = part.finish()?;
                 let files =
-                    OpenFiles::of_object(&step.into_object(checkpoint::INTERMEDIATE.into())?)?;
+                    OpenFiles::of_object(&step.to_object(checkpoint::INTERMEDIATE.into())?)?;
                 let tensors = files.files[0].1.tensors()?;
                 if self.format.is_tabular() {
                     let (schema, scan) = (

@@ -1,23 +1,20 @@
 //! Hive partitions. Rows wait in one spool for each partition, and partitions are then written in
 //! turn, so memory and open files do not grow with their number.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::interleave_record_batch;
 use arrow::datatypes::SchemaRef;
-use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
 use arrow::row::{RowConverter, SortField};
 use indexmap::IndexMap;
 
-use super::Output;
+use super::batch_spool::BatchSpool;
+use super::output::Output;
 use crate::Result;
 use crate::dataset::hive;
 use crate::error::{Context, invalid};
 use crate::mapping::size::batch_bytes;
-use crate::store::Spool;
 
 /// Rows are gathered to this size before they are dealt out, so that shares are not tiny.
 const GATHERED_BYTES: usize = 32 << 20;
@@ -26,9 +23,7 @@ struct Partition {
     directory: String,
     /// The gathered rows that are this partition's, by batch and row.
     rows: Vec<(usize, usize)>,
-    spool: Spool,
-    /// The spool is a series of Arrow IPC streams.
-    streams: Vec<Range<u64>>,
+    spool: BatchSpool,
 }
 
 impl Partition {
@@ -36,28 +31,8 @@ impl Partition {
         if self.rows.is_empty() {
             return Ok(());
         }
-        let (share, start) =
-            (interleave_record_batch(gathered, &std::mem::take(&mut self.rows))?, self.spool.len());
-        let mut writer = StreamWriter::try_new(Vec::new(), &share.schema())?;
-        writer.write(&compact(&share)?)?;
-        self.spool.append(&writer.into_inner()?)?;
-        self.streams.push(start..self.spool.len());
-        Ok(())
+        self.spool.push(&interleave_record_batch(gathered, &std::mem::take(&mut self.rows))?)
     }
-}
-
-/// Views keep alive, and IPC would write, all the buffers of the batches that they came from.
-fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
-    use arrow::array::AsArray;
-    let column = |array: &arrow::array::ArrayRef| match (
-        array.as_string_view_opt(),
-        array.as_binary_view_opt(),
-    ) {
-        (Some(views), _) => Arc::new(views.gc()) as _,
-        (_, Some(views)) => Arc::new(views.gc()) as _,
-        _ => Arc::clone(array),
-    };
-    Ok(RecordBatch::try_new(batch.schema(), batch.columns().iter().map(column).collect())?)
 }
 
 pub(super) fn write(
@@ -72,7 +47,11 @@ pub(super) fn write(
     let keys = names.iter().map(key).collect::<Result<Vec<_>>>()?;
     let others: Vec<_> =
         (0..schema.fields().len()).filter(|column| !keys.contains(column)).collect();
-    let part_schema = Arc::new(hive::part_schema(schema, &keys)?);
+    let mut part_schema = hive::part_schema(schema, &keys)?;
+    if output.options.untyped_keys {
+        part_schema.metadata = hive::without_keys(&part_schema.metadata);
+    }
+    let part_schema = Arc::new(part_schema);
     let bare = Arc::new(arrow::datatypes::Schema::new(part_schema.fields().clone()));
     let converter = RowConverter::new(
         keys.iter().map(|&key| SortField::new(schema.field(key).data_type().clone())).collect(),
@@ -91,11 +70,9 @@ pub(super) fn write(
                         .in_column(schema.field(key).name())
                 };
                 let (directory, spool) =
-                    (keys.iter().map(name).collect::<Result<_>>()?, Spool::new(&output.space));
-                partitions.insert(
-                    key.as_ref().into(),
-                    Partition { directory, rows: Vec::new(), spool, streams: Vec::new() },
-                );
+                    (keys.iter().map(name).collect::<Result<_>>()?, BatchSpool::new(&output.space));
+                partitions
+                    .insert(key.as_ref().into(), Partition { directory, rows: Vec::new(), spool });
             }
             partitions[key.as_ref()].rows.push((gathered.len(), row));
         }
@@ -110,17 +87,12 @@ pub(super) fn write(
             (gathered, bytes) = (Vec::new(), 0);
         }
     }
-    if partitions.is_empty() && output.destination.mode != crate::store::WriteMode::Insert {
-        return output.write_parts("", schema, std::iter::empty());
-    }
-    for Partition { directory, spool, streams, .. } in partitions.into_values() {
-        let read = |stream: Range<u64>| {
-            let batch = StreamReader::try_new(spool.read(stream)?.as_slice(), None)?
-                .next()
-                .ok_or_else(|| invalid!("a spool is empty"))??;
-            Ok(RecordBatch::try_new(Arc::clone(&part_schema), batch.columns().to_vec())?)
-        };
-        output.write_parts(&directory, &part_schema, streams.into_iter().map(read))?;
+    for Partition { directory, spool, .. } in partitions.into_values() {
+        output.write_parts(
+            &directory,
+            &part_schema,
+            spool.into_batches(Arc::clone(&part_schema)),
+        )?;
     }
     Ok(())
 }

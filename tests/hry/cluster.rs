@@ -165,6 +165,26 @@ fn writes_give_the_files_of_one_process() {
 }
 
 #[test]
+fn edits_give_the_table_of_one_process() {
+    let sandbox = Sandbox::new();
+    write_dataset(&sandbox, "ours/", "STORED AS HURRAY");
+    write_dataset(&sandbox, "theirs/", "STORED AS HURRAY");
+    let cluster = Cluster::start(&sandbox);
+    for edit in [
+        "DELETE FROM '@/' WHERE id % 1000 = 7",
+        "UPDATE '@/' SET emb = tensor_mul(emb, 2) WHERE label = 'c3'",
+        "MERGE INTO '@/' t USING (SELECT id + 5995 AS id FROM 'v.parquet' WHERE id < 6) s ON t.id = s.id
+         WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT (id) VALUES (s.id)",
+        "INSERT OVERWRITE '@/' SELECT * FROM '@/' WHERE id > 2",
+    ] {
+        let count = cluster.query(&sandbox, &edit.replace('@', "theirs"));
+        assert_eq!(count, sandbox.query(&edit.replace('@', "ours")), "{edit}");
+    }
+    let rows = |table| sandbox.query(&format!("SELECT id, tensor_sum(emb) AS s FROM '{table}/'"));
+    assert_eq!(rows("theirs"), rows("ours"));
+}
+
+#[test]
 fn executors_read_each_row_once_with_their_own_credentials() {
     let mut sandbox = Sandbox::new();
     let server = Server::start(&mut sandbox);
@@ -198,7 +218,7 @@ fn a_killed_executor_leaves_no_duplicates() {
             .map(|number| number.parse::<usize>().unwrap());
         match (agent, victim) {
             (Some(agent), None) if request.method == Method::PUT => victim = Some(agent),
-            (Some(agent), Some(known)) if agent == known && request.method == Method::HEAD => {
+            (Some(agent), Some(known)) if agent == known && request.method == Method::PUT => {
                 stuck.send(agent).ok();
                 return Fault::Never;
             }
@@ -206,7 +226,8 @@ fn a_killed_executor_leaves_no_duplicates() {
         }
         Fault::None
     });
-    let copy = "COPY (SELECT * FROM 's3://bucket/d/') TO 's3://bucket/out/' STORED AS HURRAY";
+    let copy = "COPY (SELECT * FROM 's3://bucket/d/') TO 's3://bucket/out/' STORED AS HURRAY
+        OPTIONS (max_file_size '256KiB')";
     let client = cluster.command(&sandbox, copy).spawn().unwrap();
     drop(cluster.executors.remove(wait.recv().unwrap()));
     succeeded(client.wait_with_output().unwrap());

@@ -39,7 +39,7 @@ fn partition_keys_keep_their_type_and_position() {
     let sandbox = Sandbox::new();
     let rows = "SELECT * FROM (VALUES ('007', 1), ('a/b %', 2), ('007', 3)) v(k, n)";
     sandbox.run(&["sql", &format!("COPY ({rows}) TO 'd/' STORED AS HURRAY PARTITIONED BY (k)")]);
-    assert_eq!(sandbox.list("d").len(), 2);
+    assert_eq!(sandbox.list("d"), ["_hry", "k=007", "k=a%2Fb%20%25"]);
     assert_eq!(
         sandbox.query("SELECT * FROM read_hurray('d') ORDER BY n"),
         ["007|1", "a/b %|2", "007|3"]

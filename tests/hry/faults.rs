@@ -1,9 +1,8 @@
-//! Whatever stops a write, a reader gets the old data, the new data, or word that it is unfinished.
+//! Whatever stops a write, a reader gets the old data or the new.
 
-use std::fs;
 use std::time::Instant;
 
-use crate::support::{HRY, Sandbox, json_rows, succeeded};
+use crate::support::{HRY, Sandbox, succeeded};
 
 const CREATE: &str = "CREATE EXTERNAL TABLE t STORED AS HURRAY LOCATION 'out/'";
 
@@ -40,17 +39,11 @@ fn interrupt_overwrites(sandbox: &Sandbox, destination: &str, options: &[&str]) 
         let finished = child.wait_with_output().unwrap().status.success();
         succeeded(sent.unwrap());
 
-        let output = sandbox.output(&["sql", "--format", "json", &read]);
-        if output.status.success() {
-            let found = json_rows(&output.stdout);
-            assert!(
-                found == new || (found == old && !finished),
-                "{signal} at step {step} left {found:?}"
-            );
-        } else {
-            let error = String::from_utf8_lossy(&output.stderr);
-            assert!(!finished && error.contains("unfinished"), "{signal} at step {step}: {error}");
-        }
+        let found = sandbox.query(&read);
+        assert!(
+            found == new || (found == old && !finished),
+            "{signal} at step {step} left {found:?}"
+        );
         sandbox.run(&convert);
         assert_eq!(sandbox.query(&read), new, "{signal} at step {step}");
     }
@@ -100,46 +93,4 @@ fn concurrent_inserts_all_land_whole() {
     let copies =
         "SELECT n, count(*) FROM (SELECT count(*) AS n FROM t GROUP BY id) GROUP BY n ORDER BY n";
     assert_eq!(sandbox.query(&format!("{CREATE}; {copies}")), ["1|10", "3|4000"]);
-}
-
-#[test]
-fn overwriting_spares_other_files_and_the_source() {
-    let sandbox = Sandbox::new();
-    sandbox.write_vectors("out/source.parquet", 0..10);
-    fs::write(sandbox.path("out/notes.txt"), "keep").unwrap();
-    sandbox.run(&["sql", "COPY (SELECT 1 AS n) TO 'out/stale.hry'"]);
-    sandbox.run(&["convert", "out/source.parquet", "out", "--overwrite"]);
-    let mut others = sandbox.list("out");
-    others.retain(|name| !name.starts_with("part-"));
-    assert_eq!(others, ["notes.txt", "source.parquet"]);
-    assert_eq!(sandbox.query("SELECT count(*) FROM read_hurray('out/*.hry')"), ["10"]);
-
-    sandbox.fails(
-        &["convert", "out/source.parquet", "out", "--to", "parquet", "--overwrite"],
-        &["delete the source"],
-    );
-}
-
-#[test]
-fn markers_hide_an_insert_and_block_a_conversion() {
-    let sandbox = Sandbox::new();
-    sandbox.write_vectors("x.parquet", 0..10);
-    sandbox.run(&["convert", "x.parquet", "out"]);
-    sandbox.run(&["sql", &format!("{CREATE}; INSERT INTO t SELECT * FROM 'x.parquet'")]);
-    let count = "SELECT count(*) FROM read_hurray('out')";
-    assert_eq!(sandbox.query(count), ["20"]);
-
-    // Parts are named `part-<id>-<number>`, and ids start with the time.
-    let parts = sandbox.list("out");
-    let mark = |part: &str| {
-        fs::write(sandbox.path(&format!("out/_hry_pending/{}", &part[5..35])), "").unwrap()
-    };
-    mark(&parts[parts.len() - 1]);
-    assert_eq!(sandbox.query(count), ["10"]);
-    mark(&parts[0]);
-    sandbox.fails(&["sql", count], &["out", "unfinished"]);
-
-    sandbox.run(&["convert", "x.parquet", "out"]);
-    assert_eq!(sandbox.query(count), ["10"]);
-    assert_eq!(sandbox.list("out").len(), 1);
 }

@@ -1,6 +1,6 @@
 //! Files that claim too much, change underfoot, or hold text that would act.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::sync::Arc;
 
@@ -137,7 +137,7 @@ fn partitions_stay_inside_their_directory() {
         (sandbox.list("deep"), sandbox.list("deep/er")),
         (vec!["er".to_owned()], vec!["out".to_owned()])
     );
-    assert_eq!(fs::read_dir(sandbox.path("deep/er/out")).unwrap().count(), values.len());
+    assert_eq!(sandbox.list("deep/er/out").len(), values.len() + ["_hry"].len());
     assert_eq!(sandbox.query("SELECT \"../k\" FROM 'deep/er/out' ORDER BY n"), values);
 }
 

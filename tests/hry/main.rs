@@ -5,6 +5,7 @@ mod c_example;
 mod claimed_sizes;
 #[cfg(feature = "cluster")]
 mod cluster;
+mod commits;
 mod directories;
 mod faults;
 mod fuzz;
@@ -18,6 +19,7 @@ mod mapping;
 mod memory;
 mod observations;
 mod queries;
+mod racing_writers;
 mod round_trip;
 mod s3;
 mod search;

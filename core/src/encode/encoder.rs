@@ -3,6 +3,7 @@ use std::ops::Range;
 use super::quantize::{Extent, Parameters, extend};
 use super::{QuantizeSpec, Scheme, cast};
 use crate::descriptor::TensorDescriptor;
+use crate::error::ensure;
 use crate::kernels::{Detail, Summary, vectorized};
 use crate::values::dequantize::{ParameterMap, levels};
 use crate::values::{ValueBuffer, ValueType, Values, value_form};
@@ -66,6 +67,8 @@ pub struct Encoder {
     /// Slabs of whole units share no scale. Without such a unit, `extents` spans the tensor.
     unit: Option<u64>,
     extents: Vec<Extent>,
+    /// Parameters that are given, and not chosen.
+    kept: Vec<Option<Parameters>>,
 }
 
 impl Encoder {
@@ -86,7 +89,24 @@ impl Encoder {
         };
         let unit = unit.filter(|&unit| (1..=MAX_SLAB).contains(&unit));
         let extents = vec![(0.0, 0.0); if unit.is_none() { map.count() as usize } else { 0 }];
-        Ok(Self { encoding, descriptor, map, unit, extents })
+        Ok(Self { encoding, descriptor, map, unit, extents, kept: Vec::new() })
+    }
+
+    /// Uses these parameters, in the order of the tensor's own, wherever one is given. Values that
+    /// were decoded with a parameter then get the codes that they had.
+    pub fn keep(&mut self, parameters: Vec<Option<Parameters>>) -> Result<()> {
+        let count = self.map.count();
+        ensure!(
+            parameters.len() as u64 == count,
+            "it has {count} scales, not {}",
+            parameters.len()
+        );
+        self.kept = parameters;
+        Ok(())
+    }
+
+    fn choose(&self, spec: QuantizeSpec, index: u64, extent: Extent) -> Parameters {
+        self.kept.get(index as usize).copied().flatten().unwrap_or_else(|| spec.parameters(extent))
     }
 
     /// The type that the stored values read as.
@@ -161,8 +181,9 @@ impl Encoder {
         mut values: Vec<f64>,
     ) -> (Vec<u8>, [Vec<u8>; 2], ValueBuffer) {
         let range = start..start + values.len() as u64;
-        let choose = |extents: &[Extent]| {
-            extents.iter().map(|&extent| spec.parameters(extent)).collect::<Vec<_>>()
+        let choose = |first: u64, extents: &[Extent]| {
+            let numbered = (first..).zip(extents);
+            numbered.map(|(index, &extent)| self.choose(spec, index, extent)).collect::<Vec<_>>()
         };
         // A slab of whole units has parameters of its own. Otherwise the last slab carries them all.
         let (first, own) = match self.unit {
@@ -170,15 +191,16 @@ impl Encoder {
                 let per_unit = self.map.count() / (self.elements() / unit);
                 let mut extents =
                     vec![(0.0, 0.0); (values.len() as u64 / unit * per_unit) as usize];
-                measure(&self.map, start, &values, start / unit * per_unit, &mut extents);
-                (start / unit * per_unit, choose(&extents))
+                let first = start / unit * per_unit;
+                measure(&self.map, start, &values, first, &mut extents);
+                (first, choose(first, &extents))
             }
-            _ if range.end == self.elements() => (0, choose(&self.extents)),
+            _ if range.end == self.elements() => (0, choose(0, &self.extents)),
             _ => (0, Vec::new()),
         };
         let parameters = |index: u64| match own.get((index - first) as usize) {
             Some(&parameters) => parameters,
-            None => spec.parameters(self.extents[index as usize]),
+            None => self.choose(spec, index, self.extents[index as usize]),
         };
         vectorized!(self.map.for_each_run(
             range.clone(),
@@ -186,9 +208,9 @@ impl Encoder {
             |run, index| {
                 let (scale, zero_point) = parameters(index);
                 let inverse = if scale == 0.0 { 0.0 } else { 1.0 / f64::from(scale) };
-                values[run]
-                    .iter_mut()
-                    .for_each(|value| *value = *value * inverse + f64::from(zero_point));
+                // Adding a zero would drop the sign of another, which float codes keep.
+                let shift = -i64::from(zero_point) as f64;
+                values[run].iter_mut().for_each(|value| *value = *value * inverse - shift);
             }
         ));
         let codes = spec.codes(&values);
@@ -234,7 +256,7 @@ impl Encoder {
     pub fn descriptor(&self) -> Result<TensorDescriptor> {
         match (self.encoding, self.extents.first()) {
             (Encoding::Quantize(spec), Some(&extent)) if spec.scheme == Scheme::PerTensor => {
-                spec.descriptor(self.descriptor.shape(), spec.parameters(extent))
+                spec.descriptor(self.descriptor.shape(), self.choose(spec, 0, extent))
             }
             _ => Ok(self.descriptor.clone()),
         }

@@ -9,7 +9,7 @@ use crate::values::minifloat::{Minifloat, power_of_two};
 pub(super) type Extent = (f32, f32);
 
 /// A scale and a zero point.
-pub(super) type Parameters = (f32, i32);
+pub type Parameters = (f32, i32);
 
 #[inline(always)]
 pub(super) fn extend((least, greatest): Extent, values: &[f64]) -> Extent {

@@ -1,5 +1,6 @@
 //! What quantization is asked for, and the descriptor that it gives a shape.
 
+use std::fmt;
 use std::str::FromStr;
 
 use crate::descriptor::TensorDescriptor;
@@ -78,6 +79,23 @@ impl FromStr for QuantizeSpec {
             }
         }
         Ok(spec)
+    }
+}
+
+/// The text that parses to the same request.
+impl fmt::Display for QuantizeSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = match self.scheme {
+            Scheme::PerTensor => "per_tensor_affine",
+            Scheme::PerChannel => "per_channel_affine",
+            Scheme::PerBlock => "per_block_affine",
+            Scheme::Nf4 => "nf4",
+            Scheme::Mxfp => "mxfp",
+        };
+        write!(f, "{name}:{}", self.storage)?;
+        self.axis.iter().try_for_each(|axis| write!(f, ":axis={axis}"))?;
+        self.block_size.iter().try_for_each(|size| write!(f, ":block={size}"))?;
+        if self.asymmetric { f.write_str(":asymmetric") } else { Ok(()) }
     }
 }
 

@@ -95,14 +95,14 @@ impl ParameterMap {
 }
 
 #[derive(Default)]
-pub(super) struct Scratch {
+pub(crate) struct Scratch {
     indices: Vec<i64>,
     codes: Vec<u8>,
     scales: Vec<f32>,
     zero_points: Vec<i32>,
 }
 
-pub(super) struct Dequantizer {
+pub(crate) struct Dequantizer {
     scheme: Quantization,
     storage: ElementType,
     map: ParameterMap,
@@ -148,6 +148,14 @@ impl Dequantizer {
             Packed { bytes: buffer(index), origin, bits: 32 }
         });
         (Packed::new(buffer(scales), scale_type.bits()), zero_points)
+    }
+
+    /// Every scale, with its zero point.
+    pub fn parameters(&self, buffers: &[&[u8]]) -> Vec<(f32, i32)> {
+        let mut scratch = Scratch::default();
+        self.load(|index| buffers[index], Some((0, self.map.count() as usize)), &mut scratch);
+        let zero_points = scratch.zero_points.into_iter().chain(std::iter::repeat(0));
+        scratch.scales.into_iter().zip(zero_points).collect()
     }
 
     /// Dequantizes the codes of the elements from `start` on.

@@ -7,6 +7,7 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, SchemaRef};
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::basic::ConvertedType;
 use parquet::basic::Type;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
@@ -110,6 +111,15 @@ impl BatchFile for ParquetFile {
             Some(start..*end)
         });
         ends.collect()
+    }
+
+    fn inexact_column(&self) -> Option<String> {
+        // INT96 has years that nanoseconds lack, and INTERVAL is read without its months.
+        let leaves = self.metadata.parquet_schema().columns();
+        let inexact = leaves.iter().find(|leaf| {
+            leaf.physical_type() == Type::INT96 || leaf.converted_type() == ConvertedType::INTERVAL
+        });
+        inexact.map(|leaf| leaf.path().string())
     }
 
     fn knows_rows(&self) -> bool {

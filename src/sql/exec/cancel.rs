@@ -56,7 +56,7 @@ pub(crate) async fn cancellable<T: Send + 'static>(
 
 /// Runs `work` on the batches of `data`, which the calling task polls: behind DataFusion's C
 /// interface, they need a runtime that only the caller's thread has.
-pub(super) async fn consume<T: Send + 'static>(
+pub(crate) async fn consume<T: Send + 'static>(
     data: SendableRecordBatchStream,
     work: impl FnOnce(&mut dyn Iterator<Item = Result<RecordBatch>>, &Progress) -> Result<T>
     + Send

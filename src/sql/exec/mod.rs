@@ -1,11 +1,15 @@
 //! Scans and writes as nodes of DataFusion's plans.
 
 mod cancel;
+mod edit;
 mod fetch;
 mod scan;
 mod sink;
+mod target;
 
 #[cfg(feature = "cluster")]
-pub(crate) use cancel::cancellable;
+pub(crate) use cancel::{cancellable, consume};
+pub(crate) use edit::edit_target;
 pub(crate) use scan::ScanExec;
 pub(crate) use sink::{CopyRule, FileType, TableSink};
+pub(crate) use target::Target;

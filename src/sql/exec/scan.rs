@@ -70,8 +70,9 @@ impl ScanExec {
         let address =
             scan.exprs.iter().rposition(|expr| column_of(expr) == Some(width)).map(ascending);
         let orderings = (0..scan.exprs.len()).filter(|&index| sorted(&scan.exprs[index])).take(4);
-        let orderings =
-            orderings.map(|index| [ascending(index)].into_iter().chain(address.clone()));
+        let orderings = orderings
+            .map(|index| Vec::from_iter([ascending(index)].into_iter().chain(address.clone())))
+            .chain(address.clone().map(|address| vec![address]));
         let equivalence =
             EquivalenceProperties::new_with_orderings(Arc::clone(&scan.schema), orderings);
         let properties = PlanProperties::new(

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use async_trait::async_trait;
-use datafusion::catalog::{Session, TableProvider};
+use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{GetExt, Result, plan_err};
 use datafusion::config::ConfigOptions;
@@ -16,15 +16,16 @@ use datafusion::datasource::provider_as_source;
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{DmlStatement, Expr, LogicalPlan, TableType, WriteOp};
+use datafusion::logical_expr::{DmlStatement, LogicalPlan, WriteOp};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 
 use super::cancel::consume;
 use super::scan::ScanExec;
+use super::target::Target;
 use crate::sql::HurrayOptions;
 use crate::store::Object;
-use crate::write::{Destination, WriteOptions};
+use crate::write::{Destination, WriteMode, WriteOptions};
 use crate::{Format, Storage};
 
 /// Makes a name known to `STORED AS`, and as an extension. [`CopyRule`] does the rest.
@@ -90,12 +91,9 @@ impl AnalyzerRule for CopyRule {
                 partition_by: copy.partition_by.clone(),
                 ..options
             };
-            let destination = Destination::new(storage.locate(&copy.output_url)?, options, format)?;
-            let target = provider_as_source(Arc::new(CopyTarget {
-                sources,
-                schema: Arc::clone(copy.input.schema().inner()),
-                destination,
-            }));
+            let destination = Destination::new(&storage, &copy.output_url, options, format)?;
+            let schema = Arc::clone(copy.input.schema().inner());
+            let target = provider_as_source(Arc::new(copy_target(schema, destination, sources)));
             let name = datafusion::common::TableReference::bare(copy.output_url.as_str());
             Ok(Transformed::yes(LogicalPlan::Dml(DmlStatement::new(
                 name,
@@ -108,53 +106,17 @@ impl AnalyzerRule for CopyRule {
     }
 }
 
-#[derive(Debug)]
-struct CopyTarget {
-    sources: Vec<Arc<Object>>,
-    schema: SchemaRef,
-    destination: Destination,
-}
-
-#[async_trait]
-impl TableProvider for CopyTarget {
-    fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.schema)
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    async fn scan(
-        &self,
-        _: &dyn Session,
-        _: Option<&Vec<usize>>,
-        _: &[Expr],
-        _: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        plan_err!("the destination of COPY cannot be read")
-    }
-
-    async fn insert_into(
-        &self,
-        _: &dyn Session,
-        input: Arc<dyn ExecutionPlan>,
-        _: InsertOp,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+fn copy_target(planned: SchemaRef, destination: Destination, sources: Vec<Arc<Object>>) -> Target {
+    Target::new(Arc::clone(&planned), move |input| {
         // The logical plan has the metadata, and the physical one the types that will come.
-        let field =
-            |(planned, real): (&arrow::datatypes::FieldRef, &arrow::datatypes::FieldRef)| {
-                real.as_ref().clone().with_metadata(planned.metadata().clone())
-            };
+        let field = |(planned, real): (&FieldRef, &FieldRef)| {
+            real.as_ref().clone().with_metadata(planned.metadata().clone())
+        };
         let fields: Vec<_> =
-            self.schema.fields().iter().zip(input.schema().fields()).map(field).collect();
-        Ok(TableSink::plan(
-            input,
-            Arc::new(Schema::new_with_metadata(fields, self.schema.metadata().clone())),
-            self.destination.clone(),
-            self.sources.clone(),
-        ))
-    }
+            planned.fields().iter().zip(input.schema().fields()).map(field).collect();
+        let schema = Schema::new_with_metadata(fields, planned.metadata().clone());
+        TableSink::plan(input, schema.into(), destination.clone(), sources.clone())
+    })
 }
 
 #[derive(Clone, Debug)]
@@ -168,13 +130,19 @@ impl TableSink {
     pub fn plan(
         input: Arc<dyn ExecutionPlan>,
         schema: SchemaRef,
-        destination: Destination,
+        mut destination: Destination,
         mut sources: Vec<Arc<Object>>,
     ) -> Arc<dyn ExecutionPlan> {
         let collect = |node: &Arc<dyn ExecutionPlan>| {
-            sources.extend(
-                node.downcast_ref::<ScanExec>().iter().flat_map(|scan| scan.scan.dataset.objects()),
-            );
+            if let Some(ScanExec { scan, .. }) = node.downcast_ref() {
+                let objects = scan.dataset.objects();
+                let is_own = |object: &Arc<Object>| destination.location.contains(&object.location);
+                if destination.mode == WriteMode::ReplaceRows && objects.iter().any(is_own) {
+                    let read = destination.read_revision.get_or_insert(u64::MAX);
+                    *read = scan.dataset.revision.min(*read);
+                }
+                sources.extend(objects);
+            }
             Ok(TreeNodeRecursion::Continue)
         };
         input.apply(collect).ok();

@@ -16,11 +16,10 @@ use datafusion::logical_expr::{CreateExternalTable, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{ObjectName, ObjectNamePart, TableFactor};
 
 use super::plans::follow_writes;
-use super::{HurrayTable, Origin, open_declared};
-use crate::dataset::OpenFiles;
+use super::{HurrayTable, Origin};
+use crate::Storage;
 use crate::sql::blocking;
 use crate::write::WriteOptions;
-use crate::{Format, Storage};
 
 /// Whether a table's name can only be a path. The catalog is not told which names were in quotes.
 fn is_path(name: &str) -> bool {
@@ -56,8 +55,7 @@ impl UrlTableFactory for TextFactory {
 pub(in crate::sql) struct Factory(pub Storage);
 
 fn open_path(storage: &Storage, path: &str) -> crate::Result<Arc<dyn TableProvider>> {
-    let files = OpenFiles::open(storage, path, &[])?;
-    Ok(Arc::new(HurrayTable::open(storage.clone(), path, &files, None, WriteOptions::default())?))
+    Ok(Arc::new(HurrayTable::open(storage.clone(), path, None, WriteOptions::default())?))
 }
 
 #[async_trait]
@@ -110,8 +108,10 @@ impl TableProviderFactory for Factory {
             return plan_err!("a table has one LOCATION; a glob can name several files");
         };
         let (storage, mut options) = WriteOptions::from_sql(&self.0, &command.options)?;
-        if options.overwrite {
-            return plan_err!("a table takes no option `overwrite`; use INSERT OVERWRITE");
+        if options.overwrite || options.append {
+            return plan_err!(
+                "a table takes no option `overwrite` or `append`; use INSERT OVERWRITE or INSERT INTO"
+            );
         }
         options.format = Some(command.file_type.parse()?);
         options.partition_by.clone_from(&command.table_partition_cols);
@@ -120,16 +120,8 @@ impl TableProviderFactory for Factory {
             .map(|schema| Schema::clone(schema).into());
         let is_inferred = schema.is_none();
         let path = path.clone();
-        let mut table = blocking(move || {
-            let format = options.format.unwrap_or(Format::Hurray);
-            let files = if schema.is_some() {
-                open_declared(&storage, &path, format)
-            } else {
-                OpenFiles::open(&storage, &path, &[format])
-            };
-            HurrayTable::open(storage, &path, &files?, schema.as_ref(), options)
-        })
-        .await?;
+        let mut table =
+            blocking(move || HurrayTable::open(storage, &path, schema.as_ref(), options)).await?;
         let schema = &table.dataset.schema;
         if let Some(Origin { options: Some(options), .. }) = &mut table.origin {
             options.check_keeps(schema)?;

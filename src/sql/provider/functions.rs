@@ -6,9 +6,10 @@ use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::{Result, plan_err};
 
 use super::{HurrayTable, Origin, PREFERRED, View};
-use crate::Storage;
-use crate::dataset::OpenFiles;
+use crate::dataset::DataFiles;
 use crate::dataset::catalog;
+use crate::runtime::retry::retrying;
+use crate::{Format, Storage};
 
 pub(in crate::sql) const TABLE_FUNCTIONS: [(&str, View); 3] = [
     ("read_hurray", View::Rows),
@@ -36,17 +37,27 @@ impl TableFunctionImpl for ViewFunction {
                 );
             }
         };
-        let files = OpenFiles::open(&self.0, path, &PREFERRED)?;
-        // It refuses Parquet and Arrow.
-        catalog::tensor_files(&files)?;
-        let origin = Origin {
-            storage: self.0.clone(),
-            format: files.files[0].1.format,
-            is_file: files.is_file,
-            view: self.1,
-            names: names.to_vec(),
-            options: None,
+        let Self(storage, view) = self;
+        let open = || {
+            let files = DataFiles::list(storage, path, &PREFERRED)?;
+            if files.format.is_none_or(Format::is_tabular) {
+                // It refuses Parquet and Arrow.
+                catalog::tensor_files(&files.open(storage)?)?;
+            }
+            let origin = Origin {
+                storage: storage.clone(),
+                format: files.format.unwrap_or(Format::Hurray),
+                is_file: files.is_file,
+                view: *view,
+                names: names.to_vec(),
+                listing: None,
+                options: None,
+            };
+            Ok(HurrayTable::new(
+                view.open(storage, path, &files, names, None)?.into(),
+                Some(origin),
+            ))
         };
-        Ok(Arc::new(HurrayTable::new(self.1.open(path, &files, names, None)?.into(), Some(origin))))
+        Ok(Arc::new(retrying(open)?))
     }
 }

@@ -1,5 +1,6 @@
 //! Our tables within a logical plan.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,8 +12,8 @@ use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 
 use super::HurrayTable;
-use crate::Storage;
 use crate::store::Object;
+use crate::{Storage, dataset};
 
 fn for_each_table(plan: &LogicalPlan, mut visit: impl FnMut(&dyn TableProvider)) -> Result<()> {
     plan.apply_with_subqueries(|node| {
@@ -58,12 +59,22 @@ pub(in crate::sql) fn with_lasting_tables(plan: LogicalPlan) -> Result<LogicalPl
     Ok(plan.transform_up_with_subqueries(replace_table)?.data)
 }
 
+/// Whether `plan` reads the table at `path`.
+pub(in crate::sql) fn reads_table(plan: &LogicalPlan, path: &str) -> Result<bool> {
+    let mut found = false;
+    for_each_table(plan, |provider| {
+        let table = provider.downcast_ref::<HurrayTable>();
+        found |= table.is_some_and(|table| Path::new(table.path()) == Path::new(path));
+    })?;
+    Ok(found)
+}
+
 /// The files that a plan reads, taken before the optimizer can remove a scan.
 pub(in crate::sql) fn sources(plan: &LogicalPlan, storage: &Storage) -> Result<Vec<Arc<Object>>> {
     // What cannot be listed fails the query later, or holds nothing to replace.
     let listed = |storage: &Storage, path: &str| {
-        let files = storage.list(path).map(|listing| listing.files).unwrap_or_default();
-        files.into_iter().map(|(_, object)| object)
+        let files = dataset::list(storage, path).map(|listing| listing.files).unwrap_or_default();
+        files.into_iter().map(|file| file.object)
     };
     let mut objects = Vec::new();
     for_each_table(plan, |provider| {

@@ -74,8 +74,11 @@ pub(super) fn keep_in_operands(expr: &mut Expr) {
 
 pub(super) fn keep_in_values(insert: &mut Insert) {
     if let Some(SetExpr::Values(values)) = insert.source.as_mut().map(|query| &mut *query.body) {
-        for cell in values.rows.iter_mut().flat_map(|row| &mut row.content) {
-            spell_as_text(cell, long_number);
-        }
+        values.rows.iter_mut().flat_map(|row| &mut row.content).for_each(keep_in_value);
     }
+}
+
+/// For a value that is cast to the type of its column.
+pub(super) fn keep_in_value(value: &mut Expr) {
+    spell_as_text(value, long_number);
 }

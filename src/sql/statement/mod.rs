@@ -11,6 +11,7 @@
 
 mod clauses;
 mod comparisons;
+mod edits;
 mod long_numbers;
 mod multisets;
 mod names;
@@ -66,6 +67,7 @@ pub async fn plan(
     windows::inline(&mut statement)?;
     clauses::refuse_ignored(&mut statement, &state)?;
 
+    let sink = edits::rewrite(&mut statement, &mut state).await?;
     let placeholders = wide_tables::Placeholders::install(&mut state, &mut statement)?;
     let mut plan = names::plan(&state, statement).await?;
     if let Some(placeholders) = placeholders {
@@ -90,7 +92,11 @@ pub async fn plan(
         _ => {}
     }
     let count_duplicates = |node| multisets::count_duplicates(node).map(Transformed::yes);
-    let plan = comparisons::align_all(plan)?.transform_up_with_subqueries(count_duplicates)?.data;
+    let mut plan =
+        comparisons::align_all(plan)?.transform_up_with_subqueries(count_duplicates)?.data;
+    if let Some(sink) = sink {
+        plan = sink.attach(plan)?;
+    }
     zones::in_session_zone(plan, &zone, state.config_options())
 }
 

@@ -92,9 +92,14 @@ pub(super) fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Exp
     })
 }
 
+/// For the frame of a query, which has none of the user's text.
+pub(super) fn parse_query(text: &str) -> Result<Box<Query>> {
+    Ok(Parser::new(&GenericDialect).try_with_sql(text)?.parse_query()?)
+}
+
 /// `SELECT * FROM name`, and the place of that table, for `change` to put another.
 pub(super) fn select_all(change: impl FnOnce(&mut TableFactor)) -> Result<Box<Query>> {
-    let mut query = Parser::new(&GenericDialect).try_with_sql("SELECT * FROM t")?.parse_query()?;
+    let mut query = parse_query("SELECT * FROM t")?;
     if let SetExpr::Select(select) = &mut *query.body {
         change(&mut select.from[0].relation);
     }

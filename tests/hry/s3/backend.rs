@@ -65,6 +65,9 @@ impl Backend {
     ) -> Result<Response<Bytes>, Box<dyn std::error::Error + Send + Sync>> {
         let (parts, body) = match self {
             Self::InProcess(service, data) => {
+                // s3s-fs checks a condition and then acts, and can list a file that is half written.
+                static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+                let _turn = ONE_AT_A_TIME.lock().await;
                 let path = data.join(request.uri().path().trim_start_matches('/'));
                 let bucket = request.uri().path().split('/').nth(1).unwrap_or_default();
                 // s3s-fs takes a prefix for an object, and a missing bucket for a missing key.

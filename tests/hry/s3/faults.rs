@@ -150,11 +150,14 @@ fn uploads_have_equal_parts_and_are_aborted_when_they_fail_or_are_interrupted() 
         server.watch(|| sandbox.fails(&["convert", "t.hry", TABLE], &[TABLE, "AccessDenied"]));
     assert!(seen.iter().any(is_abort));
 
-    let copy = format!("COPY (SELECT * FROM 't.hry') TO '{TABLE}'");
-    for arguments in [&["convert", "t.hry", TABLE][..], &["sql", &copy]] {
+    let copy = "COPY (SELECT * FROM 't.hry') TO 's3://bucket/copied.hry'";
+    let convert = ["convert", "t.hry", "s3://bucket/converted.hry"];
+    for (arguments, name) in [(&convert[..], "converted.hry"), (&["sql", copy], "copied.hry")] {
         let (reached, wait) = mpsc::channel();
+        // A part of the upload before may still arrive.
         server.inject(move |request| {
-            if is_part(request) && reached.send(()).is_ok() { Fault::Never } else { Fault::None }
+            let is_own = is_part(request) && request.target.contains(name);
+            if is_own && reached.send(()).is_ok() { Fault::Never } else { Fault::None }
         });
         let seen = server.watch(|| {
             let mut writer = Process(sandbox.command(HRY, arguments).spawn().unwrap());
@@ -169,6 +172,7 @@ fn uploads_have_equal_parts_and_are_aborted_when_they_fail_or_are_interrupted() 
             assert_eq!(writer.0.wait().unwrap().code(), Some(130));
         });
         assert!(seen.iter().any(is_abort), "{arguments:?}");
+        sandbox.fails(&["inspect", &format!("s3://bucket/{name}")], &["no such file"]);
     }
     sandbox.fails(&["inspect", TABLE], &["no such file"]);
 }

@@ -2,6 +2,7 @@
 
 mod backend;
 mod budgets;
+mod commits;
 mod credentials;
 mod faults;
 pub mod server;

@@ -42,9 +42,13 @@ impl Seen {
 pub enum Fault {
     None,
     Status(u16, &'static str),
+    /// Let the request take effect, and then answer with this status.
+    StatusAfter(u16, &'static str),
     /// Answer with this body in the backend's place, as a service of credentials would.
     Reply(String),
     Delay(Duration),
+    /// Wait for this signal.
+    Hold(tokio::sync::oneshot::Receiver<()>),
     /// Break the connection after this share of the body.
     Reset(f64),
     /// Send the body in ten pieces, with this pause before each.
@@ -142,13 +146,14 @@ async fn respond(
         sent_bytes: 0,
         in_flight: state.in_flight.fetch_add(1, SeqCst) + 1,
     };
-    let fault = tokio::task::block_in_place(|| state.rule.lock()(&seen));
-    match fault {
-        Fault::Delay(delay) => tokio::time::sleep(delay).await,
+    let mut fault = tokio::task::block_in_place(|| state.rule.lock()(&seen));
+    match &mut fault {
+        Fault::Delay(delay) => tokio::time::sleep(*delay).await,
+        Fault::Hold(signal) => signal.await.unwrap_or_default(),
         Fault::Never => std::future::pending().await,
         _ => {}
     }
-    let reply = match &fault {
+    let mut reply = match &fault {
         Fault::Status(status, code) => {
             refusal(StatusCode::from_u16(*status).unwrap(), code, &format!("{:?}", seen.headers))
         }
@@ -162,6 +167,9 @@ async fn respond(
             .await
             .unwrap_or_else(|_| refusal(StatusCode::BAD_GATEWAY, "NoBackend", "")),
     };
+    if let Fault::StatusAfter(status, code) = fault {
+        reply = refusal(StatusCode::from_u16(status).unwrap(), code, "");
+    }
     seen.sent_bytes = reply.body().len();
     state.log.lock().push(seen);
     state.in_flight.fetch_sub(1, SeqCst);
