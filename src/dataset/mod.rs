@@ -30,7 +30,9 @@ mod transaction;
 
 pub(crate) use base::Base;
 pub(crate) use files::{DataFiles, OpenFiles};
-pub(crate) use fragment::{Dataset, Fragment, OpenFragment, Rows, View};
+#[cfg(feature = "cluster")]
+pub(crate) use fragment::View;
+pub(crate) use fragment::{Dataset, Fragment, OpenFragment, Rows};
 pub(crate) use head::settings_around;
 pub(crate) use listing::{ListedFile, Listing, list};
 #[cfg(feature = "cluster")]

@@ -84,7 +84,7 @@ const FUNCTIONS: [(&str, Operation); 25] = {
     ]
 };
 
-/// The scalar functions that [`register`](super::register) adds.
+/// The scalar functions that [`register`](crate::sql::register) adds.
 pub fn scalar_functions() -> impl Iterator<Item = ScalarUDF> {
     FUNCTIONS.into_iter().map(|(_, operation)| udf(operation))
 }
