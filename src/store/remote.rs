@@ -1,5 +1,6 @@
 //! Reading, listing and deleting on object stores.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -125,7 +126,10 @@ impl Remote {
     }
 
     /// Deletes `paths` of the same store, in as few requests as it allows.
-    pub fn delete_all(self, paths: Vec<Path>) -> Result<()> {
+    pub fn delete_all(self, mut paths: Vec<Path>) -> Result<()> {
+        // MinIO answers a repeated key with an entry that has none, which fails to parse.
+        let mut seen = HashSet::new();
+        paths.retain(|path| seen.insert(path.clone()));
         block_on(async move {
             until_whole(|| async {
                 let mut outcomes =
