@@ -15,7 +15,7 @@ use datafusion::datasource::file_format::{FileFormat, FileFormatFactory};
 use datafusion::datasource::provider_as_source;
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::dml::{CopyTo, InsertOp};
 use datafusion::logical_expr::{DmlStatement, LogicalPlan, WriteOp};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
@@ -26,7 +26,7 @@ use super::target::Target;
 use crate::sql::HurrayOptions;
 use crate::store::Object;
 use crate::write::{Destination, WriteMode, WriteOptions};
-use crate::{Format, Storage};
+use crate::{Error, Format, Storage};
 
 /// Makes a name known to `STORED AS`, and as an extension. [`CopyRule`] does the rest.
 #[derive(Debug)]
@@ -63,6 +63,29 @@ pub(crate) struct CopyRule {
     pub formats: Vec<Format>,
 }
 
+impl CopyRule {
+    /// DataFusion's own writers truncate their file without asking, before the query has run.
+    fn guard_foreign_writer(&self, mut copy: CopyTo, sources: &[Arc<Object>]) -> Result<CopyTo> {
+        // A host that keeps its own Parquet or Arrow writer keeps that writer's rules.
+        let mut may_replace = copy.file_type.get_ext().parse::<Format>().is_ok();
+        if let Some(value) = copy.options.remove("format.overwrite") {
+            let Ok(overwrite) = value.to_lowercase().parse() else {
+                return plan_err!("the option `overwrite` is true or false, not '{value}'");
+            };
+            may_replace = overwrite;
+        }
+        let Ok(target) = self.storage.locate(&copy.output_url) else { return Ok(copy) };
+        let Ok(Some(existing)) = target.stat() else { return Ok(copy) };
+        if sources.iter().any(|source| source.is_same_file(&existing)) {
+            return plan_err!("{}: it is the source of this write", copy.output_url);
+        }
+        if !may_replace && existing.size > 0 && !target.is_pipe() {
+            return plan_err!("{}: {}", copy.output_url, Error::AlreadyExists);
+        }
+        Ok(copy)
+    }
+}
+
 impl AnalyzerRule for CopyRule {
     fn name(&self) -> &str {
         "hurray_copy"
@@ -76,14 +99,8 @@ impl AnalyzerRule for CopyRule {
             let Some(format) =
                 format.filter(|format| !format.is_tabular() || self.formats.contains(format))
             else {
-                // DataFusion's own writer would truncate the file before the query has read it.
-                if let Ok(Some(existing)) =
-                    self.storage.locate(&copy.output_url).and_then(|target| target.stat())
-                    && sources.iter().any(|source| source.is_same_file(&existing))
-                {
-                    return plan_err!("{}: it is the source of this write", copy.output_url);
-                }
-                return Ok(Transformed::no(plan));
+                let copy = self.guard_foreign_writer(copy.clone(), &sources)?;
+                return Ok(Transformed::yes(LogicalPlan::Copy(copy)));
             };
             let (storage, options) = WriteOptions::from_sql(&self.storage, &copy.options)?;
             let options = WriteOptions {
