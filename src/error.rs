@@ -216,6 +216,14 @@ impl From<DataFusionError> for Error {
                 Err(shared) if is_removal(&shared) => Self::Removed,
                 Err(shared) => Self::External(DataFusionError::Shared(shared).into()),
             },
+            // Before this comes an "internal error" for each signature that did not fit.
+            DataFusionError::Plan(message)
+                if message.starts_with("Internal error")
+                    && let Some(start) = message.find("No function matches") =>
+            {
+                invalid!("{}", &message[start..])
+            }
+            DataFusionError::Diagnostic(_, error) => (*error).into(),
             DataFusionError::Context(_, error)
                 if matches!(
                     error.find_root(),

@@ -48,7 +48,7 @@ pub fn session(scheduler: &str, storage: &Storage) -> SessionContext {
     let local = crate::sql::configured_session(config(), Arc::default(), storage);
     let state = local.state();
     let mut rules = state.physical_optimizers().to_vec();
-    rules.retain(|rule| !crate::sql::rules::memory::is_local(&**rule));
+    rules.retain(|rule| !crate::sql::rules::is_local(&**rule));
     // After projections have moved into scans, and before partitions are planned for.
     rules.insert(1, Arc::new(scan::ShareScans(storage.clone())));
     let planner =

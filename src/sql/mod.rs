@@ -133,6 +133,7 @@ fn install(context: &SessionContext, storage: &Storage, formats: &[Format]) {
     builder.relation_planners().get_or_insert_default().push(factory.clone());
     *state = builder.build();
 
+    state.config_mut().set_extension(Arc::new(statement::SavedStatements::default()));
     let extensions = &mut state.config_mut().options_mut().extensions;
     if extensions.get::<HurrayOptions>().is_none() {
         extensions.insert(HurrayOptions::default());

@@ -368,3 +368,21 @@ fn repeated_long_strings_come_in_small_batches() {
         assert!(lengths == [vec![LONG; 400], vec![1; 39_600]].concat());
     }
 }
+
+#[test]
+fn strings_that_share_long_prefixes_come_in_small_batches() {
+    let long = "x".repeat(100_000);
+    let strings = (0..40_000).map(|row| if row < 400 { &long[..] } else { "y" });
+    let batch = table(vec![("x", Arc::new(StringArray::from_iter_values(strings)))]);
+    let properties = WriterProperties::builder()
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_dictionary_enabled(false)
+        .set_encoding(Encoding::DELTA_BYTE_ARRAY);
+    let mut bytes = 0;
+    let visit = |batch: &RecordBatch| {
+        assert!(batch.column(0).get_buffer_memory_size() <= 32 << 20);
+        bytes += strings_in(batch.column(0)).into_iter().map(str::len).sum::<usize>();
+    };
+    assert_eq!(scan(&parquet_file(&batch, properties.build()), visit).unwrap(), 40_000);
+    assert_eq!(bytes, 400 * long.len() + 39_600);
+}

@@ -70,7 +70,7 @@ float!(f16, f16::ZERO);
 float!(f32, 0.0);
 float!(f64, 0.0);
 
-fn has_floats(data_type: &DataType) -> bool {
+pub(super) fn has_floats(data_type: &DataType) -> bool {
     contains_type(data_type, &DataType::is_floating)
 }
 
@@ -252,7 +252,7 @@ fn project_correlated_keys(filter: Filter) -> Result<LogicalPlan> {
         };
         let (inner, outer) = if left.contains_outer() { (right, left) } else { (left, right) };
         let is_key = outer.contains_outer() && !outer.any_column_refs() && !inner.contains_outer();
-        if is_key && matches!(**inner, Expr::ScalarFunction(_)) {
+        if is_key && !matches!(**inner, Expr::Column(_)) {
             let name = format!("__correlated_key_{}", keys.len());
             keys.push(std::mem::replace(&mut **inner, col(&name)).alias(name));
         }

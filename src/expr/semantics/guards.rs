@@ -33,7 +33,9 @@ const TOTAL_FUNCTIONS: [&str; 12] = [
 /// those that can are inside an opaque call.
 pub(crate) fn function_may_fail(function: &ScalarUDF) -> bool {
     match Internal::of(function) {
-        Some(internal) => matches!(internal, Internal::Opaque | Internal::Checked(_)),
+        Some(internal) => {
+            matches!(internal, Internal::Opaque | Internal::Checked(_) | Internal::OnlyRow)
+        }
         None => !TOTAL_FUNCTIONS.contains(&function.name()),
     }
 }

@@ -1,5 +1,6 @@
 //! Integer arithmetic that fails where DataFusion's would wrap.
 
+use std::ops::Shr;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Datum, PrimitiveArray, downcast_integer};
@@ -20,6 +21,7 @@ pub(crate) enum Arithmetic {
     Subtract,
     Multiply,
     ShiftLeft,
+    ShiftRight,
 }
 
 pub(super) fn checked(expr: Expr, schema: &DFSchema) -> Result<Expr> {
@@ -35,6 +37,7 @@ pub(super) fn checked(expr: Expr, schema: &DFSchema) -> Result<Expr> {
                 Operator::Minus => Some(Arithmetic::Subtract),
                 Operator::Multiply => Some(Arithmetic::Multiply),
                 Operator::BitwiseShiftLeft => Some(Arithmetic::ShiftLeft),
+                Operator::BitwiseShiftRight => Some(Arithmetic::ShiftRight),
                 _ => None,
             };
             let Some(operation) = operation.filter(|_| is_integer(&right) && is_integer(&left))
@@ -66,10 +69,13 @@ pub(super) fn evaluate(
         Arithmetic::Add => apply(left, right, numeric::add),
         Arithmetic::Subtract => apply(left, right, numeric::sub),
         Arithmetic::Multiply => apply(left, right, numeric::mul),
-        Arithmetic::ShiftLeft => {
+        Arithmetic::ShiftLeft | Arithmetic::ShiftRight => {
             macro_rules! shift {
                 ($integer:ty) => {
-                    apply(left, right, shift_left::<$integer>)
+                    match operation {
+                        Arithmetic::ShiftLeft => apply(left, right, shift_left::<$integer>),
+                        _ => apply(left, right, shift_right::<$integer>),
+                    }
                 };
             }
             downcast_integer! {
@@ -98,4 +104,23 @@ fn shift_left<T: ArrowPrimitiveType>(
         return numeric::mul(values, &arrow::array::Scalar::new(factors));
     }
     numeric::mul(values, &(Arc::new(factors) as Arc<dyn Array>))
+}
+
+/// A count that is negative, or not below the type's width, leaves nothing.
+fn shift_right<T: ArrowPrimitiveType<Native: Shr<usize, Output = T::Native>>>(
+    values: &dyn Datum,
+    bits: &dyn Datum,
+) -> Result<ArrayRef, ArrowError> {
+    let item = |operand: &dyn Datum, row| {
+        let (array, is_scalar) = operand.get();
+        let row = if is_scalar { 0 } else { row };
+        array.is_valid(row).then(|| array.as_primitive::<T>().value(row))
+    };
+    let shifted = |row| {
+        let value = item(values, row)?;
+        let bits = item(bits, row)?.to_usize().filter(|bits| *bits < 8 * size_of::<T::Native>());
+        Some(bits.map_or(T::Native::ZERO, |bits| value >> bits))
+    };
+    let rows = if values.get().1 { bits.get().0.len() } else { values.get().0.len() };
+    Ok(Arc::new((0..rows).map(shifted).collect::<PrimitiveArray<T>>()))
 }

@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::{Result, ScalarValue, internal_err};
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Field, FieldRef, Int64Type};
+use datafusion::common::{Result, ScalarValue, exec_err, internal_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility,
 };
 
 use super::integers::{self, Arithmetic};
+use super::texts::{self, Reading};
 use super::time::{self, Rounding};
-use super::{floats, intervals, structs};
+use super::{floats, intervals, ordering, structs};
 use crate::mapping::values::rebased;
 
-/// Each gives the type of its last argument.
+/// Each gives the type of its last argument, unless it says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Internal {
     /// The argument with one NaN and one zero.
@@ -28,15 +29,31 @@ pub(crate) enum Internal {
     Rebased,
     /// An interval as whole days and less than a day.
     InDays,
+    /// Bytes that are in the order of a struct or a list.
+    OrderKey,
+    /// The greatest or the least of the arguments, by those bytes.
+    Extreme { is_max: bool },
+    /// Text in the spelling that Arrow can cast.
+    Respelled(Reading),
     /// The operation on all arguments, from left to right.
     Checked(Arithmetic),
     /// A timestamp in the coarser type of the second argument.
     RoundTime(Rounding),
     /// A number that looks random, made from a seed and a row's number.
     SampleKey,
+    /// The second argument, unless the first counts more than one row.
+    OnlyRow,
 }
 
-const NAMES: [(Internal, &str); 13] = [
+const NAMES: [(Internal, &str); 21] = [
+    (Internal::OrderKey, "order_key"),
+    (Internal::Extreme { is_max: true }, "keyed_greatest"),
+    (Internal::Extreme { is_max: false }, "keyed_least"),
+    (Internal::Respelled(Reading::Integer), "integer_text"),
+    (Internal::Respelled(Reading::Clock), "clock_text"),
+    (Internal::Respelled(Reading::Instant), "instant_text"),
+    (Internal::Checked(Arithmetic::ShiftRight), "checked_shr"),
+    (Internal::OnlyRow, "only_row"),
     (Internal::Canonical, "canonical"),
     (Internal::Opaque, "opaque"),
     (Internal::NullFields, "null_fields"),
@@ -108,7 +125,10 @@ impl ScalarUDFImpl for InternalFunction {
             Internal::RoundTime(_) => fields[0].is_nullable(),
             _ => fields.iter().any(|field| field.is_nullable()),
         };
-        let last = fields[fields.len() - 1].as_ref().clone();
+        let last = match self.kind {
+            Internal::OrderKey => Field::new("", DataType::Binary, true),
+            _ => fields[fields.len() - 1].as_ref().clone(),
+        };
         Ok(Arc::new(last.with_name(self.name()).with_nullable(nullable)))
     }
 
@@ -129,6 +149,22 @@ impl ScalarUDFImpl for InternalFunction {
                 Internal::SampleKey,
                 [ColumnarValue::Scalar(ScalarValue::UInt64(Some(seed))), rows],
             ) => map_array(rows, |rows| Ok(super::sample_keys::keys(*seed, rows))),
+            (Internal::OrderKey, [value]) => {
+                map_array(value, |values| Ok(Arc::new(ordering::order_keys(values)?)))
+            }
+            (Internal::Extreme { is_max }, values) => {
+                Ok(ordering::extreme(&ColumnarValue::values_to_arrays(values)?, is_max)?.into())
+            }
+            (Internal::Respelled(reading), [value]) => {
+                map_array(value, |texts| texts::respell(texts, reading))
+            }
+            (Internal::OnlyRow, [counts, value]) => {
+                let counts = counts.to_array(args.number_rows)?;
+                if arrow::compute::max(counts.as_primitive::<Int64Type>()) > Some(1) {
+                    return exec_err!("a subquery that gives a value has more than one row");
+                }
+                Ok(value.clone())
+            }
             _ => internal_err!("{} was given the wrong arguments", self.name()),
         }
     }

@@ -9,14 +9,16 @@
 //! | `a + b`, `sum(a)` | `checked_add(a, b)`, `checked_sum(a)` | [`integers`], [`sum`] |
 //! | `x < y`, `ORDER BY x` | `canonical(x) < canonical(y)`, `ORDER BY canonical(x)` | [`floats`] |
 //! | `i < j`, of intervals | `in_days(i) < in_days(j)` | [`intervals`] |
+//! | `s < t`, of structs or lists | `order_key(s) < order_key(t)` | [`ordering`] |
+//! | `CAST(text AS DATE)` | `CAST(clock_text(text) AS DATE)` | [`texts`] |
 //! | `s['a']` | `null_fields(s)['a']` | [`structs`] |
 //! | `CAST(t AS TIME)` | `opaque(CAST(t AS TIME))` | [`casts`], [`lists`], [`chains`] |
+//! | `(SELECT … WHERE x < outer.y)` | A join | [`subqueries`] |
 //!
 //! Columns keep their names and types, and a plan that is rewritten twice means the same.
 
 pub(crate) mod casts;
 mod chains;
-pub(crate) mod correlated;
 mod extremes;
 pub(crate) mod floats;
 pub(crate) mod guards;
@@ -24,11 +26,13 @@ mod integers;
 pub(crate) mod internal;
 mod intervals;
 mod lists;
+mod ordering;
 mod sample_keys;
 mod sliding;
 mod structs;
-mod subqueries;
+pub(crate) mod subqueries;
 pub(crate) mod sum;
+mod texts;
 pub(crate) mod time;
 
 use std::sync::Arc;
@@ -56,30 +60,24 @@ impl AnalyzerRule for ExactValues {
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let rewrite_node = |plan: LogicalPlan| {
-            let plan = rewrite_expressions(plan, correlated::check)?;
             let plan = rewrite_expressions(plan, time::compare_in_coarser_unit)?;
             let plan = rewrite_expressions(plan, rewrite_expression)?;
-            let plan = subqueries::spell_out_nulls(plan)?;
             let plan = floats::canonical_keys(plan)?;
-            let plan = intervals::sort_by_length(plan);
+            let plan = intervals::keys_by_length(plan)?;
+            let plan = ordering::order_rows(plan)?;
             let plan = structs::mask_before_unnest(plan)?;
             Ok(Transformed::yes(plan))
         };
-        Ok(plan.transform_up_with_subqueries(rewrite_node)?.data)
+        Ok(subqueries::unnest(plan)?.transform_up_with_subqueries(rewrite_node)?.data)
     }
-}
-
-/// `constant`, with checked arithmetic.
-pub(crate) fn checked_constant(constant: &Expr) -> Result<Expr> {
-    let no_columns = DFSchema::empty();
-    let check = |expr| integers::checked(expr, &no_columns).map(Transformed::yes);
-    Ok(constant.clone().transform_up(check)?.data)
 }
 
 /// Rewrites one node, whose children are done.
 fn rewrite_expression(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     floats::canonical_operands(&mut expr, schema)?;
-    intervals::compare_by_length(&mut expr, schema);
+    intervals::compare_by_length(&mut expr, schema)?;
+    ordering::order_operands(&mut expr, schema);
+    texts::respell_before_cast(&mut expr, schema);
     structs::mask_field_access(&mut expr, schema)?;
     lists::hide_from_merging(&mut expr);
     casts::rebase_lists(&mut expr, schema);
@@ -108,6 +106,7 @@ fn replace_aggregate(expr: &mut Expr, schema: &DFSchema) {
     let name = match function.name() {
         "sum" if sum::supports(&argument) => "checked_sum".to_owned(),
         name @ ("min" | "max") if argument.is_floating() => format!("float_{name}"),
+        name @ ("min" | "max") if ordering::has_own_order(&argument) => format!("keyed_{name}"),
         // These cannot take values back, which `min` and `max` can.
         "bool_and" if is_sliding => return *function = min_udaf(),
         "bool_or" if is_sliding => return *function = max_udaf(),
@@ -125,6 +124,8 @@ pub(crate) fn aggregate_named(name: &str) -> Option<Arc<AggregateUDF>> {
         "checked_sum" => sum::CheckedSum::default().into(),
         "float_min" => extremes::FloatExtreme::min().into(),
         "float_max" => extremes::FloatExtreme::max().into(),
+        "keyed_min" => ordering::KeyedExtreme::new(false).into(),
+        "keyed_max" => ordering::KeyedExtreme::new(true).into(),
         _ => sliding::Sliding::new(name.strip_prefix("sliding_")?)?.into(),
     }))
 }
@@ -146,14 +147,18 @@ pub(crate) fn input_schema(plan: &LogicalPlan) -> Result<DFSchemaRef> {
     })
 }
 
-/// Applies `rewrite` to every expression of one node, from the leaves up, keeping their names.
+/// Applies `rewrite` to every operator and call of one node, from the leaves up, keeping names.
 pub(crate) fn rewrite_expressions(
     plan: LogicalPlan,
     rewrite: impl Fn(Expr, &DFSchema) -> Result<Expr>,
 ) -> Result<LogicalPlan> {
     let schema = input_schema(&plan)?;
     map_named_expressions(plan, |expr| {
-        Ok(expr.transform_up(|expr| rewrite(expr, &schema).map(Transformed::yes))?.data)
+        let rewrite_part = |part| match part {
+            Expr::Column(_) | Expr::Literal(..) => Ok(Transformed::no(part)),
+            _ => rewrite(part, &schema).map(Transformed::yes),
+        };
+        Ok(expr.transform_up(rewrite_part)?.data)
     })
 }
 

@@ -28,7 +28,7 @@ fn unreadable(error: ParquetError) -> Error {
 
 pub(super) fn read(source: &Source, mut ends: Ends) -> Result<ArrowReaderMetadata> {
     let metadata = Arc::new(with_true_row_count(parse(source, &mut ends)?));
-    check_row_counts(&metadata, source.object().size)?;
+    check_row_groups(&metadata, source.object().size)?;
     let read = ArrowReaderMetadata::try_new(Arc::clone(&metadata), ArrowReaderOptions::new())
         .map_err(unreadable)?;
     check_schema(read.schema(), source.object().size)?;
@@ -68,7 +68,7 @@ fn length_with_trailer(tail: &[u8]) -> Option<usize> {
 }
 
 /// Every row has a value, or a NULL, in every leaf.
-fn check_row_counts(metadata: &ParquetMetaData, file_size: u64) -> Result<()> {
+fn check_row_groups(metadata: &ParquetMetaData, file_size: u64) -> Result<()> {
     for group in metadata.row_groups() {
         let rows = group.num_rows();
         let values = group.columns().iter().map(|chunk| chunk.num_values()).min().unwrap_or(rows);
@@ -76,6 +76,10 @@ fn check_row_counts(metadata: &ParquetMetaData, file_size: u64) -> Result<()> {
             (0..=values).contains(&rows),
             "it is damaged: a row group claims {rows} rows, and a column of it {values} values"
         );
+        // Chunks that overlap would each be read into memory. Old writers' lengths are a little off.
+        let lengths = group.columns().iter().map(|chunk| chunk.compressed_size().max(0) as u64);
+        let bytes = lengths.fold(0, u64::saturating_add);
+        ensure!(bytes / 2 <= file_size, "it is damaged: a row group claims {bytes} bytes");
     }
     Ok(check_expansion(file_size, metadata.file_metadata().num_rows() as u64, "rows")?)
 }

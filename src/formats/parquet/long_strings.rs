@@ -11,8 +11,11 @@ use arrow::array::{
 };
 use arrow::compute::cast;
 use arrow::datatypes::{ArrowNativeType, DataType, FieldRef};
+use parquet::basic::{Encoding, Type};
 use parquet::file::metadata::ColumnChunkMetaData;
 
+use super::chunks::Chunks;
+use super::pages::Pages;
 use super::row_limit::check_row;
 use crate::Result;
 use crate::mapping::tensor_type::{map_children, retyped};
@@ -32,6 +35,24 @@ pub(super) fn needs_views(
     let in_lists = chunk.column_descr().max_rep_level() > 0;
     let strings = if in_lists { chunk.num_values() as u64 } else { batch_rows as u64 };
     longest_entry > SHORT_BYTES && longest_entry.saturating_mul(strings) > MAX_TEXT_BYTES
+}
+
+/// The rows that can be read at once from a chunk whose strings repeat the start of the one before.
+/// Views cannot share those bytes.
+pub(super) fn max_batch_rows(
+    chunks: &Chunks,
+    chunk: &ColumnChunkMetaData,
+    rows: usize,
+) -> Result<usize> {
+    let has_prefixes = chunk.column_type() == Type::BYTE_ARRAY
+        && chunk.encodings().any(|encoding| encoding == Encoding::DELTA_BYTE_ARRAY);
+    if !has_prefixes {
+        return Ok(rows);
+    }
+    let strings_per_row = (chunk.num_values() as u64).div_ceil(rows as u64);
+    let row_bytes =
+        Pages::new(chunks, chunk, None)?.longest_prefix()?.saturating_mul(strings_per_row);
+    Ok((MAX_TEXT_BYTES / row_bytes.max(1)).max(1) as usize)
 }
 
 pub(super) fn with_views(field: &FieldRef) -> FieldRef {

@@ -7,6 +7,7 @@
 //! page claims before and after it is decompressed, to `dense_reader` or `general_reader`.
 
 mod chunks;
+mod deltas;
 mod dense_reader;
 mod footer;
 mod general_reader;

@@ -10,8 +10,8 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
 use super::chunks::Chunks;
+use super::deltas::Deltas;
 use super::row_limit::RowLimit;
-use super::runs::take_varint;
 use super::sections::{Sections, truncated};
 use super::stored_pages::StoredPages;
 use crate::Result;
@@ -37,6 +37,8 @@ pub(super) struct Pages {
     row_limit: Option<RowLimit>,
     /// A page that has been read and checked, but not handed out.
     held: Option<Page>,
+    /// The most that a string of the pages so far takes from the one before it.
+    longest_prefix: u64,
 }
 
 impl Pages {
@@ -54,6 +56,7 @@ impl Pages {
             values_left: chunk.num_values().max(0) as u64,
             row_limit,
             held: None,
+            longest_prefix: 0,
         })
     }
 
@@ -85,6 +88,12 @@ impl Pages {
             entries = rest.get(length as usize..).unwrap_or_default();
         }
         Ok(longest.into())
+    }
+
+    /// Reads all pages, to find the most that any string takes from the one before it.
+    pub fn longest_prefix(mut self) -> Result<u64> {
+        while self.next_page()?.is_some() {}
+        Ok(self.longest_prefix)
     }
 
     fn check_dictionary(&self, page: &Page) -> Result<()> {
@@ -122,7 +131,7 @@ impl Pages {
             _ => return Ok(()),
         };
         let mut values = Sections::of(page, &self.leaf)?.values;
-        for _ in 0..series {
+        for index in 0..series {
             let Some(deltas) = Deltas::read(&mut values) else { break };
             ensure!(
                 deltas.count <= max_lengths,
@@ -130,43 +139,12 @@ impl Pages {
                 page.buffer().len(),
                 deltas.count
             );
-            deltas.skip(&mut values).ok_or_else(truncated)?;
-        }
-        Ok(())
-    }
-}
-
-/// The header of numbers in the encoding `DELTA_BINARY_PACKED`.
-struct Deltas {
-    block_values: u64,
-    miniblocks: u64,
-    count: u64,
-}
-
-impl Deltas {
-    fn read(bytes: &mut &[u8]) -> Option<Self> {
-        let block_values = take_varint(bytes)?;
-        let miniblocks = take_varint(bytes)?;
-        let count = take_varint(bytes)?;
-        let _first_value = take_varint(bytes)?;
-        Some(Self { block_values, miniblocks, count })
-    }
-
-    /// Moves past the blocks that follow the header.
-    fn skip(&self, bytes: &mut &[u8]) -> Option<()> {
-        let mut left = self.count.saturating_sub(1);
-        while left > 0 {
-            let miniblock_values = self.block_values.checked_div(self.miniblocks)?;
-            let _min_delta = take_varint(bytes)?;
-            for &bits in bytes.split_off(..self.miniblocks as usize)? {
-                if left > 0 {
-                    let length = miniblock_values.saturating_mul(bits.into()) / 8;
-                    *bytes = bytes.get(length as usize..).unwrap_or_default();
-                }
-                left = left.saturating_sub(miniblock_values);
+            let largest = deltas.largest(&mut values).ok_or_else(truncated)?;
+            if series == 2 && index == 0 {
+                self.longest_prefix = self.longest_prefix.max(largest);
             }
         }
-        Some(())
+        Ok(())
     }
 }
 

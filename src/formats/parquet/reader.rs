@@ -16,6 +16,7 @@ use super::dense_reader::DenseReader;
 use super::footer;
 use super::general_reader::GeneralReader;
 use super::group_reader::GroupReader;
+use super::long_strings::max_batch_rows;
 use super::pages::value_bytes;
 use super::sections::level_bits;
 use crate::Result;
@@ -166,7 +167,7 @@ impl BatchFile for ParquetFile {
             return Ok(Box::new(std::iter::empty()));
         }
         let row_bytes = widths.iter().copied().fold(1, usize::saturating_add);
-        let batch_rows = (BATCH_BYTES / row_bytes).clamp(1, MAX_BATCH_ROWS).min(group_rows);
+        let mut batch_rows = (BATCH_BYTES / row_bytes).clamp(1, MAX_BATCH_ROWS).min(group_rows);
         let ranges = columns
             .iter()
             .flat_map(|&column| &self.leaves[column])
@@ -177,6 +178,10 @@ impl BatchFile for ParquetFile {
             source,
             ranges.map(|(start, length)| start..start.saturating_add(length)).collect(),
         )?;
+
+        for &leaf in columns.iter().flat_map(|&column| &self.leaves[column]) {
+            batch_rows = batch_rows.min(max_batch_rows(&chunks, group.column(leaf), group_rows)?);
+        }
 
         let mut dense = Vec::new();
         let mut general = Vec::new();

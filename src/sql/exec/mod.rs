@@ -3,6 +3,7 @@
 mod cancel;
 mod edit;
 mod fetch;
+mod numbered;
 mod scan;
 mod sink;
 mod target;
@@ -10,6 +11,7 @@ mod target;
 #[cfg(feature = "cluster")]
 pub(crate) use cancel::{cancellable, consume};
 pub(crate) use edit::edit_target;
+pub(crate) use numbered::NumberedExec;
 pub(crate) use scan::ScanExec;
 pub(crate) use sink::{CopyRule, FileType, TableSink};
 pub(crate) use target::Target;

@@ -16,12 +16,6 @@ use super::{Passthrough, Plan, Purpose};
 use crate::expr::functions::is_tensor_avg;
 use crate::mapping::size::batch_bytes;
 
-/// The rules that suit one process, but not a cluster.
-#[cfg(feature = "cluster")]
-pub(crate) fn is_local(rule: &dyn PhysicalOptimizerRule) -> bool {
-    [AverageInOneStep.name(), AccountForWindows.name()].contains(&rule.name())
-}
-
 /// In two steps, each partition would keep a vector of sums for every group, and so would the merge.
 #[derive(Debug)]
 pub(super) struct AverageInOneStep;

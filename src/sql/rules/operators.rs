@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, plan_err};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::logical_expr::{Expr, ExprSchemable, cast};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 /// `<=>` is the cosine distance in DuckDB and pgvector, and an equality in DataFusion. A search
@@ -24,6 +24,27 @@ impl ExprPlanner for NoSpaceshipOnVectors {
             return plan_err!(
                 "`<=>` on vectors is ambiguous; write cosine_distance(a, b), or a IS NOT DISTINCT FROM b"
             );
+        }
+        Ok(PlannerResult::Original(expr))
+    }
+}
+
+/// DataFusion subtracts instants only if they are labelled with the same zone.
+#[derive(Debug)]
+pub(super) struct InstantsInOneZone;
+
+impl ExprPlanner for InstantsInOneZone {
+    fn plan_binary_op(
+        &self,
+        mut expr: RawBinaryExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawBinaryExpr>> {
+        if expr.op == BinaryOperator::Minus
+            && let Ok(DataType::Timestamp(unit, Some(own))) = expr.right.get_type(schema)
+            && let Ok(DataType::Timestamp(_, Some(zone))) = expr.left.get_type(schema)
+            && own != zone
+        {
+            expr.right = cast(expr.right, DataType::Timestamp(unit, Some(zone)));
         }
         Ok(PlannerResult::Original(expr))
     }

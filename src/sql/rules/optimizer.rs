@@ -14,7 +14,7 @@ use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerContext, Optim
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use super::Plan;
-use crate::expr::semantics::{correlated, guards};
+use crate::expr::semantics::{guards, subqueries};
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
@@ -120,7 +120,7 @@ fn check_changed_rows(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
 /// What must wait until the optimizer is done.
 pub(crate) fn finish_logical_plan(plan: &LogicalPlan) -> Result<LogicalPlan> {
     if !matches!(plan, LogicalPlan::Explain(_)) {
-        correlated::refuse_leftovers(plan)?;
+        subqueries::refuse_leftovers(plan)?;
     }
     let context = OptimizerContext::new();
     let finish_node = |node| {

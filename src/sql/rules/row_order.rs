@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -20,6 +21,7 @@ use datafusion::physical_plan::{
 };
 
 use super::Plan;
+use crate::sql::exec::NumberedExec;
 
 #[derive(Debug)]
 pub(super) struct KeepRowOrder;
@@ -64,6 +66,20 @@ impl PhysicalOptimizerRule for KeepRowOrder {
     }
 
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        let in_order = |node: Plan| {
+            let is_numbered = node.is::<NumberedExec>();
+            let input = if is_numbered { undealt(node.children()[0])? } else { None };
+            let Some(input) = input else { return Ok(Transformed::no(node)) };
+            // The nodes above were planned for as many partitions as it had.
+            let partitions = node.output_partitioning().partition_count();
+            let mut numbered = NumberedExec::plan(input);
+            if partitions > 1 {
+                let dealing = Partitioning::RoundRobinBatch(partitions);
+                numbered = Arc::new(RepartitionExec::try_new(numbered, dealing)?);
+            }
+            Ok(Transformed::yes(numbered))
+        };
+        let plan = plan.transform_up(in_order)?.data;
         Ok(undealt(&plan)?.unwrap_or(plan))
     }
 }

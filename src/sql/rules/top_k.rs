@@ -31,19 +31,26 @@ const MAX_DEFERRED_ROWS: usize = 10_000;
 
 /// The new plan for `node`, if it takes some of the sorted rows of a scan.
 pub(super) fn plan(node: &Plan, options: &HurrayOptions) -> Result<Option<Plan>> {
-    if let Some(sort) = node.downcast_ref::<SortExec>().filter(|sort| sort.fetch().is_some()) {
-        return stable(sort, options);
-    }
-    // The last page may have only an `OFFSET`.
-    if node.is::<GlobalLimitExec>() { stable_below(node, options) } else { Ok(None) }
+    replace_paged_sort(node, &|sort| stable(sort, options))
 }
 
-/// `node` over a stable sort, if only projections lie between the two.
-fn stable_below(node: &Plan, options: &HurrayOptions) -> Result<Option<Plan>> {
+type Replace<'a> = dyn Fn(&SortExec) -> Result<Option<Plan>> + 'a;
+
+/// `node` with another sort, if it takes some of a sort's rows and `replace` gives one.
+pub(super) fn replace_paged_sort(node: &Plan, replace: &Replace) -> Result<Option<Plan>> {
+    if let Some(sort) = node.downcast_ref::<SortExec>().filter(|sort| sort.fetch().is_some()) {
+        return replace(sort);
+    }
+    // The last page may have only an `OFFSET`.
+    if node.is::<GlobalLimitExec>() { replace_below(node, replace) } else { Ok(None) }
+}
+
+/// Looks through the projections between `node` and a sort.
+fn replace_below(node: &Plan, replace: &Replace) -> Result<Option<Plan>> {
     let input = node.children()[0];
     let sorted = match input.downcast_ref::<SortExec>() {
-        Some(sort) => stable(sort, options)?,
-        None if input.is::<ProjectionExec>() => stable_below(input, options)?,
+        Some(sort) => replace(sort)?,
+        None if input.is::<ProjectionExec>() => replace_below(input, replace)?,
         None => None,
     };
     sorted.map(|sorted| replace_children_if_necessary(Arc::clone(node), vec![sorted])).transpose()
@@ -59,7 +66,7 @@ fn last_column(plan: &Plan) -> ProjectionExpr {
 }
 
 /// `plan` with a last column of addresses, if its rows come from a scan one by one.
-fn with_address(plan: &Plan) -> Result<Option<Plan>> {
+pub(super) fn with_address(plan: &Plan) -> Result<Option<Plan>> {
     if let Some(scan) = plan.downcast_ref::<ScanExec>() {
         return Ok(Some(ScanExec::plan(scan.scan.clone().with_address())));
     }
@@ -83,13 +90,23 @@ fn with_address(plan: &Plan) -> Result<Option<Plan>> {
     Ok(None)
 }
 
-fn stable(sort: &SortExec, options: &HurrayOptions) -> Result<Option<Plan>> {
-    let Some(mut input) = with_address(sort.input())? else { return Ok(None) };
+/// `sort` over `input`, whose last column breaks ties.
+pub(super) fn sorted_by_address(sort: &SortExec, input: Plan) -> Plan {
     let mut keys = sort.expr().clone();
     keys.push(PhysicalSortExpr::new_default(last_column(&input).expr).asc().nulls_last());
-    let sorted =
-        |input| Arc::new(SortExec::new(keys.clone(), input).with_fetch(sort.fetch())) as Plan;
+    Arc::new(SortExec::new(keys, input).with_fetch(sort.fetch()))
+}
 
+/// The columns of `rows` that `sort` had.
+pub(super) fn without_address(rows: Plan, sort: &SortExec) -> Result<Plan> {
+    let outputs: Vec<_> =
+        (0..sort.schema().fields().len()).map(|index| column(&rows, index)).collect();
+    Ok(Arc::new(ProjectionExec::try_new(outputs, rows)?))
+}
+
+fn stable(sort: &SortExec, options: &HurrayOptions) -> Result<Option<Plan>> {
+    let Some(mut input) = with_address(sort.input())? else { return Ok(None) };
+    let sorted = |input| sorted_by_address(sort, input);
     if let Some(announced) = announce(sort, &input).filter(|_| options.pushdown) {
         input = announced;
     }
@@ -98,9 +115,7 @@ fn stable(sort: &SortExec, options: &HurrayOptions) -> Result<Option<Plan>> {
         Some((scan, late)) if !late.is_empty() => scan.defer(late, sorted),
         _ => sorted(input),
     };
-    let outputs: Vec<_> =
-        (0..sort.schema().fields().len()).map(|index| column(&winners, index)).collect();
-    Ok(Some(Arc::new(ProjectionExec::try_new(outputs, winners)?)))
+    without_address(winners, sort).map(Some)
 }
 
 /// Tells a scan of the top-k above it.

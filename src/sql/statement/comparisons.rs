@@ -9,6 +9,7 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Cast, Expr, LogicalPlan, cast, lit};
 
+use super::operands;
 use crate::expr::semantics::floats::is_comparison;
 use crate::expr::semantics::time::is_far_time;
 use crate::expr::semantics::{rewrite_expressions, type_of};
@@ -16,8 +17,12 @@ use crate::expr::semantics::{rewrite_expressions, type_of};
 /// Functions that give one of their arguments.
 const CHOICES: [&str; 5] = ["coalesce", "greatest", "least", "nullif", "nvl"];
 
-/// The alternatives of a choice, if one is a decimal. Others keep the type that DataFusion gives.
-fn with_decimal<'a>(alternatives: Vec<&'a mut Expr>, schema: &DFSchema) -> Vec<&'a mut Expr> {
+/// The alternatives of a choice, if one is a decimal. Other numbers keep DataFusion's types.
+fn choices_to_align<'a>(
+    mut alternatives: Vec<&'a mut Expr>,
+    schema: &DFSchema,
+) -> Vec<&'a mut Expr> {
+    operands::dates_as_instants(alternatives.iter_mut().map(|one| &mut **one), schema);
     let has_decimal = alternatives.iter().any(|expr| type_of(expr, schema).is_decimal());
     if has_decimal { alternatives } else { Vec::new() }
 }
@@ -27,7 +32,7 @@ pub(super) fn align_all(plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut has_changed = false;
     let align_node = |node: LogicalPlan| {
         let before = node.expressions();
-        let node = rewrite_expressions(node, align_operands)?;
+        let node = rewrite_expressions(operands::union_dates_as_instants(node)?, align_operands)?;
         has_changed |= node.expressions() != before;
         if has_changed { node.recompute_schema() } else { Ok(node) }.map(Transformed::yes)
     };
@@ -35,18 +40,18 @@ pub(super) fn align_all(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 fn align_operands(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    super::operands::widen(&mut expr, schema);
+    operands::widen(&mut expr, schema);
     let operands: Vec<&mut Expr> = match &mut expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(*op) => vec![left, right],
         Expr::Between(between) => vec![&mut between.expr, &mut between.low, &mut between.high],
         Expr::InList(list) => list.list.iter_mut().chain([&mut *list.expr]).collect(),
         Expr::ScalarFunction(call) if CHOICES.contains(&call.name()) => {
-            with_decimal(call.args.iter_mut().collect(), schema)
+            choices_to_align(call.args.iter_mut().collect(), schema)
         }
         Expr::Case(case) => {
             let results =
                 case.when_then_expr.iter_mut().map(|(_, then)| then).chain(&mut case.else_expr);
-            align(with_decimal(results.map(|result| &mut **result).collect(), schema), schema);
+            align(choices_to_align(results.map(|result| &mut **result).collect(), schema), schema);
             if case.expr.is_none() {
                 return Ok(expr);
             }

@@ -1,8 +1,7 @@
 //! Keeping the digits of a literal that a double would lose, where a decimal may want them.
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Insert, SetExpr, UnaryOperator,
-    Value,
+    BinaryOperator, DataType, ExactNumberInfo, Expr, Insert, SetExpr, UnaryOperator, Value,
 };
 
 use super::tree;
@@ -44,13 +43,7 @@ fn spell_as_decimal(expr: &mut Expr) {
     let scale = text.split_once('.').map_or(0, |(_, fraction)| fraction.len());
     if precision <= MAX_DECIMAL_DIGITS {
         let size = ExactNumberInfo::PrecisionAndScale(precision as u64, scale as i64);
-        *expr = Expr::Cast {
-            kind: CastKind::Cast,
-            expr: Expr::value(Value::SingleQuotedString(text)).into(),
-            data_type: DataType::Decimal(size),
-            array: false,
-            format: None,
-        };
+        *expr = tree::cast(Expr::value(Value::SingleQuotedString(text)), DataType::Decimal(size));
     }
 }
 

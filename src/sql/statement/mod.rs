@@ -16,8 +16,11 @@ mod long_numbers;
 mod multisets;
 mod names;
 mod operands;
+mod order_by_all;
 mod parse;
+mod saved;
 mod scope;
+mod second_try;
 mod secrets;
 mod sort_keys;
 mod syntax;
@@ -29,22 +32,18 @@ mod zones;
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::{
-    CreateView, DdlStatement, LogicalPlan, Prepare, Statement as PlannedStatement,
-};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::{CreateView, DdlStatement, LogicalPlan};
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{Value, ValueWithSpan, VisitorMut};
 pub use parse::{STACK_BYTES, parse};
+pub(super) use saved::SavedStatements;
 pub use secrets::may_hold_secret;
 pub(super) use syntax::ValuesPlanner;
 
 use super::provider::with_lasting_tables;
-use crate::expr::semantics::checked_constant;
 
 /// Plans `statement` as `hry sql` does, giving each `$name` its value in `parameters`.
 ///
@@ -62,9 +61,16 @@ pub async fn plan(
     let zone = zone.get_or_insert_with(|| super::DEFAULT_ZONE.to_owned()).clone();
 
     secrets::protect(&mut statement, false)?;
-    tree::visit(&mut statement, &mut BindParameters(&parameters))?;
-    syntax::rewrite(&mut statement)?;
+    if !parameters.is_empty() {
+        tree::visit(&mut statement, &mut BindParameters(&parameters))?;
+    }
+    let saved = SavedStatements::of(&state);
+    saved.spell_out(&mut statement)?;
+    saved.refresh_views(context, &state, &statement, 0).await?;
+    let as_written = saved::is_recorded(&statement).then(|| statement.clone());
+
     windows::inline(&mut statement)?;
+    syntax::rewrite(&mut statement)?;
     clauses::refuse_ignored(&mut statement, &state)?;
 
     let sink = edits::rewrite(&mut statement, &mut state).await?;
@@ -76,28 +82,20 @@ pub async fn plan(
     if !parameters.is_empty() {
         plan = plan.with_param_values(parameters)?;
     }
-    match &mut plan {
-        LogicalPlan::Statement(PlannedStatement::Prepare(Prepare { input, .. }))
-        | LogicalPlan::Ddl(DdlStatement::CreateView(CreateView { input, .. })) => {
-            *input = with_lasting_tables(LogicalPlan::clone(input))?.into();
-        }
-        LogicalPlan::Statement(PlannedStatement::Execute(execute)) => {
-            // DataFusion computes these without analyzing them, so they would wrap.
-            for value in &execute.parameters {
-                let value =
-                    state.create_physical_expr(checked_constant(value)?, &DFSchema::empty())?;
-                value.evaluate(&RecordBatch::new_empty(Schema::empty().into()))?;
-            }
-        }
-        _ => {}
+    if let LogicalPlan::Ddl(DdlStatement::CreateView(CreateView { input, .. })) = &mut plan {
+        *input = with_lasting_tables(LogicalPlan::clone(input))?.into();
     }
-    let count_duplicates = |node| multisets::count_duplicates(node).map(Transformed::yes);
-    let mut plan =
-        comparisons::align_all(plan)?.transform_up_with_subqueries(count_duplicates)?.data;
+    let spell_out =
+        |node| multisets::count_duplicates(order_by_all::expand(node)).map(Transformed::yes);
+    let mut plan = comparisons::align_all(plan)?.transform_up_with_subqueries(spell_out)?.data;
     if let Some(sink) = sink {
         plan = sink.attach(plan)?;
     }
-    zones::in_session_zone(plan, &zone, state.config_options())
+    let plan = zones::in_session_zone(plan, &zone, state.config_options())?;
+    if let Some(statement) = as_written {
+        saved.record(&state, statement, &plan).await?;
+    }
+    Ok(plan)
 }
 
 /// A value becomes a node of the syntax tree, and is never parsed.

@@ -27,8 +27,8 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::scope::{Column, Merge, Scope, excluded_names, last_ident, respell, respell_fields};
-use super::sort_keys;
 use super::tree::{self, Failure, JoinKind, flow, normalized, quoted};
+use super::{second_try, sort_keys};
 
 pub(super) async fn plan(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
     let mut survey = Survey::default();
@@ -55,7 +55,12 @@ pub(super) async fn plan(state: &SessionState, mut statement: Statement) -> Resu
         }
     }
     resolver.statement(&mut statement)?;
-    state.statement_to_plan(statement).await
+    match state.statement_to_plan(statement.clone()).await {
+        Err(error) if second_try::may_help(&error) => {
+            second_try::plan(state, statement).await.or(Err(error))
+        }
+        planned => planned,
+    }
 }
 
 /// An `ORDER BY` by a column that does not exist gets through planning, and fails only later.

@@ -2,21 +2,38 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, not_impl_err, plan_err};
 use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, DataType, Distinct, ExactNumberInfo, Expr, Ident, JoinOperator,
-    ObjectName, Query, Select, SelectFlavor, SelectItem, Set, SetExpr, TableFactor, Value,
-    VisitorMut,
+    self, BinaryOperator, DataType, Distinct, ExactNumberInfo, Expr, Function, Ident, JoinOperator,
+    LimitClause, ObjectName, Query, Select, SelectFlavor, SelectItem, Set, SetExpr, TableFactor,
+    Value, VisitorMut, WindowFrameBound, WindowSpec, WindowType,
 };
 
-use super::long_numbers;
 use super::tree::{self, Failure, flow};
+use super::{long_numbers, order_by_all};
 use crate::sql::provider::bare_path;
+
+/// DataFusion gives these as unsigned, so that `rank() … - 1` would be a decimal, and a difference
+/// of two could overflow.
+const UNSIGNED_FUNCTIONS: [&str; 12] = [
+    "approx_distinct",
+    "array_length",
+    "array_ndims",
+    "array_position",
+    "cardinality",
+    "dense_rank",
+    "list_length",
+    "list_position",
+    "ntile",
+    "rank",
+    "regr_count",
+    "row_number",
+];
 
 pub(super) fn rewrite(statement: &mut Statement) -> Result<()> {
     let partition_keys = match tree::explained(statement) {
@@ -68,6 +85,48 @@ fn null_if_it_has_one(list: &Expr) -> Expr {
     Expr::BinaryOp { left: has_null.into(), op: BinaryOperator::And, right: null().into() }
 }
 
+/// `FETCH FIRST n ROWS ONLY` is the standard's `LIMIT`.
+fn fetch_as_limit(query: &mut Query) -> Result<()> {
+    let Some(fetch) = query.fetch.take() else { return Ok(()) };
+    if fetch.percent || fetch.with_ties {
+        return not_impl_err!("FETCH with PERCENT or WITH TIES is not supported");
+    }
+    let none = LimitClause::LimitOffset { limit: None, offset: None, limit_by: Vec::new() };
+    match query.limit_clause.get_or_insert(none) {
+        LimitClause::LimitOffset { limit: limit @ None, .. } => {
+            *limit = Some(
+                fetch.quantity.unwrap_or_else(|| Expr::value(Value::Number("1".into(), false))),
+            );
+            Ok(())
+        }
+        _ => plan_err!("a query cannot have both LIMIT and FETCH"),
+    }
+}
+
+/// In a frame, DataFusion takes `INTERVAL '1' DAY` but not `INTERVAL 1 DAY`.
+fn quote_frame_intervals(call: &mut Function) {
+    let Some(WindowType::WindowSpec(WindowSpec { window_frame: Some(frame), .. })) = &mut call.over
+    else {
+        return;
+    };
+    for bound in frame.end_bound.iter_mut().chain([&mut frame.start_bound]) {
+        if let WindowFrameBound::Preceding(Some(offset)) | WindowFrameBound::Following(Some(offset)) =
+            bound
+            && let Expr::Interval(interval) = &mut **offset
+            && tree::is_number(&interval.value)
+        {
+            interval.value = text(&interval.value.to_string());
+        }
+    }
+}
+
+/// A sliding `bit_xor` gives 0 once the last value has left its frame.
+fn null_without_values(call: &Function) -> Expr {
+    let count = Function { name: vec![Ident::new("count")].into(), ..call.clone() };
+    let has_values = tree::cast(Expr::Function(count), DataType::Boolean);
+    tree::case(vec![(has_values, Expr::Function(call.clone()))])
+}
+
 struct Rewriter;
 
 impl VisitorMut for Rewriter {
@@ -112,6 +171,8 @@ impl VisitorMut for Rewriter {
                 flow(tree::nest(&mut table.query))?;
             }
         }
+        flow(fetch_as_limit(query))?;
+        order_by_all::mark(query);
         // An outer `ORDER BY` would replace the one by which `DISTINCT ON` picks its rows.
         if let SetExpr::Query(inner) = &mut *query.body
             && let SetExpr::Select(select) = &*inner.body
@@ -148,6 +209,15 @@ impl VisitorMut for Rewriter {
                 *expr = Expr::Nested(Expr::BinaryOp { left, op: BinaryOperator::Or, right }.into());
             }
             Expr::Cast { data_type, .. } => widen_float(data_type),
+            Expr::Function(call) => {
+                quote_frame_intervals(call);
+                let name = call.name.to_string().to_lowercase();
+                if UNSIGNED_FUNCTIONS.contains(&name.as_str()) {
+                    *expr = tree::cast(tree::take(expr), DataType::BigInt(None));
+                } else if name == "bit_xor" && call.over.is_some() {
+                    *expr = null_without_values(call);
+                }
+            }
             Expr::AtTimeZone { timestamp, time_zone } => {
                 *expr = tree::call("timezone", [tree::take(time_zone), tree::take(timestamp)]);
             }

@@ -9,10 +9,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{
-    BinaryExpr, Cast, Expr, LogicalPlan, Operator, TryCast, cast, lit, try_cast,
+    BinaryExpr, Cast, Expr, LogicalPlan, Operator, TryCast, WindowFrameUnits, binary_expr, cast,
+    lit, try_cast, when,
 };
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
@@ -22,7 +23,7 @@ use crate::expr::semantics::time::is_utc;
 use crate::expr::semantics::{input_schema, rewrite_expressions, type_of};
 use crate::mapping::tensor_type::contains_type;
 
-fn is_zoned(data_type: &DataType) -> bool {
+pub(super) fn is_zoned(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Timestamp(_, Some(_)))
 }
 
@@ -123,6 +124,32 @@ impl SessionZone {
         Some(own)
     }
 
+    /// An instant plus or minus whole days or months. They are added on the clock, which may then
+    /// show a time that is skipped or repeated, where Arrow would fail.
+    fn add_days(&self, sum: &BinaryExpr, schema: &DFSchema) -> Option<Expr> {
+        let ScalarValue::IntervalMonthDayNano(Some(interval)) = sum.right.as_literal()? else {
+            return None;
+        };
+        let own @ DataType::Timestamp(unit, Some(_)) = type_of(&sum.left, schema) else {
+            return None;
+        };
+        let is_sum = matches!(sum.op, Operator::Plus | Operator::Minus);
+        if !is_sum || interval.nanoseconds != 0 || is_utc(&self.0) {
+            return None;
+        }
+        let start = Expr::clone(&sum.left);
+        let clock = binary_expr(self.clock(start.clone(), unit), sum.op, Expr::clone(&sum.right));
+        let moved = cast(self.instant(clock.clone(), unit), own);
+        if interval.months != 0 {
+            return Some(moved);
+        }
+        // Of a repeated time, the one that is a multiple of 24 hours away.
+        let hours = lit(ScalarValue::DurationSecond(Some(i64::from(interval.days) * 86_400)));
+        let hours = cast(hours, DataType::Duration(unit));
+        let plain = binary_expr(start, sum.op, hours);
+        when(self.clock(plain.clone(), unit).eq(clock), plain).otherwise(moved).ok()
+    }
+
     fn rewrite(&self, mut expr: Expr, schema: &DFSchema) -> Expr {
         let is_try = matches!(expr, Expr::TryCast(_));
         let mut own_type = None;
@@ -138,6 +165,26 @@ impl SessionZone {
             Expr::ScalarFunction(call) if call.name() == "date_trunc" => {
                 own_type = self.relabel(&mut call.args[1], schema);
             }
+            // A number counts from midnight in UTC, whatever the session's zone.
+            Expr::ScalarFunction(call)
+                if call.name().starts_with("to_timestamp")
+                    && type_of(&call.args[0], schema).is_numeric() =>
+            {
+                let mut in_utc = ConfigOptions::new();
+                in_utc.execution.time_zone = Some("UTC".to_owned());
+                own_type = Some(type_of(&Expr::ScalarFunction(call.clone()), schema));
+                if let Some(function) = call.func.inner().with_updated_config(&in_utc) {
+                    call.func = function.into();
+                }
+            }
+            Expr::WindowFunction(call)
+                if call.params.window_frame.units == WindowFrameUnits::Range =>
+            {
+                for key in &mut call.params.order_by {
+                    self.relabel(&mut key.expr, schema);
+                }
+            }
+            Expr::BinaryExpr(sum) if let Some(moved) = self.add_days(sum, schema) => return moved,
             Expr::BinaryExpr(BinaryExpr { left, op: Operator::Plus | Operator::Minus, right }) => {
                 for [time, other] in [[0, 1], [1, 0]] {
                     let sides = [&mut **left, &mut **right];

@@ -10,6 +10,8 @@ from .relations import (
     SHARED_KEYS,
     Relation,
     any_relation,
+    dependent_rows,
+    dependent_value,
     joined,
     scalar_subquery,
     scan,
@@ -131,6 +133,22 @@ def subquery_column(draft: Draft) -> str:
     scope = Expressions(draft, relation.aliases)
     subquery = scalar_subquery(draft, scope, draft.pick(list(COLUMNS)))
     return result(draft, relation, where(draft, relation, 0.3), [subquery])
+
+
+def dependent_column(draft: Draft) -> str:
+    relation = source(draft, [SMALL, TINY])
+    value = dependent_value(draft, Expressions(draft, relation.aliases))
+    return result(draft, relation, where(draft, relation, 0.3), [value])
+
+
+def lateral(draft: Draft) -> str:
+    outer = source(draft, [SMALL, TINY])
+    rows, inner = dependent_rows(draft, Expressions(draft, outer.aliases))
+    alias = draft.new_name()
+    best = f"(SELECT * FROM {rows} ORDER BY {inner.total_order()} LIMIT 2) {alias}"
+    sql = f"{outer.sql} {draft.pick(['JOIN', 'LEFT JOIN'])} LATERAL {best} ON true"
+    relation = Relation(sql, [*outer.aliases, alias], 2 * outer.rows)
+    return result(draft, relation, where(draft, relation, 0.3), [])
 
 
 def shared_cte(draft: Draft) -> str:
@@ -276,6 +294,8 @@ SHAPES = {
     join_using: 3,
     subquery_filter: 9,
     subquery_column: 2,
+    dependent_column: 7,
+    lateral: 2,
     shared_cte: 2,
     set_operation: 4,
     totals: 5,

@@ -153,6 +153,40 @@ def scalar_subquery(draft: Draft, outer: Expressions, column: str) -> str:
     return f"(SELECT {draft.pick(calls)} FROM {relation.sql} WHERE {condition})"
 
 
+def dependent_rows(draft: Draft, outer: Expressions) -> tuple[str, Expressions]:
+    """`FROM` and `WHERE` of a subquery that is tied to the outer row in some way."""
+    relation = source(draft, [SMALL, TINY])
+    inner = Expressions(draft, relation.aliases)
+    key = draft.pick(["id", *SHARED_KEYS])
+    ties = [
+        correlation(draft, outer, inner),
+        f"{inner.named(key)} {draft.pick(COMPARISONS)} {outer.named(key)}",
+        f"({correlation(draft, outer, inner)} OR {inner.condition(0)})",
+        f"{correlation(draft, outer, inner)} AND {outer.condition(0)}",
+    ]
+    return f"{relation.sql} WHERE {draft.pick(ties)}", inner
+
+
+def dependent_value(draft: Draft, outer: Expressions) -> str:
+    """A correlated subquery of a shape that no rule of thumb makes into a join."""
+    rows, inner = dependent_rows(draft, outer)
+    column = outer.column()
+    value = inner.named(column.origin)
+    first = f"ORDER BY {inner.total_order()} LIMIT 1{draft.pick(['', ' OFFSET 1'])}"
+    forms = [
+        f"(SELECT {inner.exact_aggregate()} FROM {rows})",
+        f"(SELECT {value} FROM {rows} {first})",
+        f"(SELECT count(*) + {outer.named('id')} FROM {rows} HAVING count(*) < 3)",
+        f"(SELECT max(n) FROM (SELECT count(*) AS n FROM {rows} GROUP BY {value}) g)",
+        f"(SELECT max(r) FROM (SELECT rank() OVER (ORDER BY {value}) AS r FROM {rows}) w)",
+        f"(SELECT count(*) FROM (SELECT {value} FROM {rows} UNION SELECT {column.sql}) u)",
+        f"({draft.pick(['', 'NOT '])}EXISTS (SELECT 1 FROM {rows}))",
+        f"({column.sql} {draft.pick(['IN', 'NOT IN'])} (SELECT {value} FROM {rows}))",
+        f"({column.sql} {draft.pick(['> ALL', '<= ANY'])} (SELECT {value} FROM {rows}))",
+    ]
+    return draft.pick(forms)
+
+
 def subquery_test(draft: Draft, outer_relation: Relation) -> str:
     outer = Expressions(draft, outer_relation.aliases)
     column = outer.column()

@@ -6,15 +6,15 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::{Exists, InSubquery};
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, lit,
 };
 
-use super::correlated::is_correlated;
-use super::{all_columns, input_schema, map_named_expressions};
+use super::{has_expression, is_correlated};
+use crate::expr::semantics::{all_columns, input_schema, map_named_expressions};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
@@ -26,12 +26,7 @@ enum Place {
 }
 
 pub(super) fn spell_out_nulls(mut plan: LogicalPlan) -> Result<LogicalPlan> {
-    let mut has_test = false;
-    plan.apply_expressions(|expr| {
-        has_test |= expr.exists(|expr| Ok(matches!(expr, Expr::InSubquery(_))))?;
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    if !has_test {
+    if !has_expression(&plan, |expr| matches!(expr, Expr::InSubquery(_)))? {
         return Ok(plan);
     }
     let schema = input_schema(&plan)?;
@@ -58,25 +53,24 @@ fn rewrite(expr: Expr, place: Place, schema: &DFSchema) -> Result<Expr> {
     Ok(expr.map_children(|child| rewrite(child, inner_place, schema).map(Transformed::yes))?.data)
 }
 
-/// Unless it is a whole condition, DataFusion mistakes a subquery's column that has no qualifier
-/// for two columns.
-fn qualified(rows: Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
-    let value = all_columns(&rows).remove(0).alias("__value");
-    Ok(LogicalPlanBuilder::from(rows).project([value])?.alias("__values")?.build()?.into())
+/// Gives the subquery's column a name of its own. DataFusion would confuse it with the columns that
+/// it adds for the join, since `x` and `CAST(x AS INT)` have one name.
+fn renamed(rows: Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
+    let (value, input) = match &*rows {
+        LogicalPlan::Projection(last) => (last.expr[0].clone().unalias(), Arc::clone(&last.input)),
+        _ => (all_columns(&rows).remove(0), rows),
+    };
+    // Unless it is a whole condition, a column without a qualifier is mistaken for two.
+    let value = value.alias_qualified(Some("__values"), "__value");
+    Ok(LogicalPlanBuilder::from(input).project([value])?.build()?.into())
 }
 
 fn rewrite_test(mut test: InSubquery, place: Place, schema: &DFSchema) -> Result<Expr> {
-    let rows = &test.subquery.subquery;
-    if place != Place::Condition
-        && rows.schema().qualified_field(0).0.is_none()
-        && !is_correlated(rows)
-    {
-        test.subquery.subquery = qualified(test.subquery.subquery)?;
-    }
+    test.subquery.subquery = renamed(test.subquery.subquery)?;
     let InSubquery { expr: operand, subquery, negated } = &test;
     let has_nulls = operand.nullable(schema)? || subquery.subquery.schema().field(0).is_nullable();
     let is_planned_right = match place {
-        Place::Condition => !negated || subquery.outer_ref_columns.is_empty(),
+        Place::Condition => !negated || !is_correlated(&subquery.subquery),
         Place::Alternative => !negated,
         Place::Value => false,
     };
