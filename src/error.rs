@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
+use itertools::Itertools;
 use parquet::errors::ParquetError;
 
 type Foreign = Box<dyn std::error::Error + Send + Sync>;
@@ -216,13 +217,6 @@ impl From<DataFusionError> for Error {
                 Err(shared) if is_removal(&shared) => Self::Removed,
                 Err(shared) => Self::External(DataFusionError::Shared(shared).into()),
             },
-            // Before this comes an "internal error" for each signature that did not fit.
-            DataFusionError::Plan(message)
-                if message.starts_with("Internal error")
-                    && let Some(start) = message.find("No function matches") =>
-            {
-                invalid!("{}", &message[start..])
-            }
             DataFusionError::Diagnostic(_, error) => (*error).into(),
             DataFusionError::Context(_, error)
                 if matches!(
@@ -239,36 +233,57 @@ impl From<DataFusionError> for Error {
 
 impl From<object_store::Error> for Error {
     fn from(error: object_store::Error) -> Self {
+        let reply = StoreFailure::of(&error);
         match error {
-            object_store::Error::NotFound { .. } if !error.to_string().contains("NoSuchBucket") => {
+            object_store::Error::NotFound { .. } if reply.code() != Some("NoSuchBucket") => {
                 Self::NotFound
             }
             object_store::Error::AlreadyExists { .. } => Self::AlreadyExists,
             object_store::Error::Precondition { .. } => Self::Changed,
-            other => Self::Store(describe(&other)),
+            _ => Self::Store(reply.description()),
         }
     }
 }
 
-/// The causes of a store's failure. Of a reply's body only the code and message are kept: AWS
-/// echoes the request there, with its session token.
-fn describe(error: &object_store::Error) -> String {
-    let mut text = error.to_string();
-    for cause in
-        std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source())
-            .map(ToString::to_string)
-    {
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
+/// An error and those that caused it.
+pub(crate) fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| error.source())
+}
+
+/// What a store said. `object_store` gives the XML of a reply only within its own message.
+pub(crate) struct StoreFailure {
+    request: String,
+    xml: String,
+}
+
+impl StoreFailure {
+    pub fn of(error: &object_store::Error) -> Self {
+        let mut request = error.to_string();
+        for cause in causes(error).map(ToString::to_string) {
+            if !request.contains(&cause) {
+                request = format!("{request}: {cause}");
+            }
         }
+        let xml = request.split_off(request.find('<').unwrap_or(request.len()));
+        Self { request, xml }
     }
-    let Some((request, body)) = text.split_once('<') else { return text };
-    let element = |name| Some(body.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
-    [Some(request.trim_end_matches([' ', ':'])), element("Code"), element("Message")]
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>()
-        .join(": ")
+
+    fn element(&self, name: &str) -> Option<&str> {
+        Some(self.xml.split_once(&format!("<{name}>"))?.1.split_once('<')?.0)
+    }
+
+    /// The protocol's name for the failure, such as `NoSuchKey`.
+    pub fn code(&self) -> Option<&str> {
+        self.element("Code")
+    }
+
+    /// Without the rest of the reply: AWS echoes the request there, with its session token.
+    fn description(&self) -> String {
+        let request = self.request.trim_end_matches([' ', ':']);
+        [Some(request), self.code(), self.element("Message")].into_iter().flatten().join(": ")
+    }
 }
 
 impl From<serde_json::Error> for Error {

@@ -35,4 +35,4 @@ def register(context: "SessionContext", *, storage_options: StorageOptions = Non
     context.register_udaf(AggregateUDF.from_pycapsule(_hry.tensor_avg()))
     context.register_udtf(udtf(read_hurray, "read_hurray"))
     context.register_udtf(udtf(hurray_tensors, "hurray_tensors"))
-    context.register_table_factory("HURRAY", _hry.TableFactory(engine(storage_options)))
+    context.register_table_factory("HURRAY", engine(storage_options).table_factory())

@@ -5,6 +5,7 @@ mod engine;
 mod errors;
 mod providers;
 mod query;
+mod shared;
 mod stream;
 mod table;
 

@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::capsules::Capsule;
-use crate::engine::{Engine, Shared};
+use crate::shared::Shared;
 
 /// The codec of a session, by which its filters reach us. A session may be that capsule itself.
 #[expect(unsafe_code, reason = "a capsule holds a raw pointer")]
@@ -42,15 +42,10 @@ pub fn table<'py>(
 
 /// `CREATE EXTERNAL TABLE … STORED AS HURRAY`.
 #[pyclass(frozen, module = "hry._hry")]
-pub struct TableFactory(&'static Shared);
+pub struct TableFactory(pub &'static Shared);
 
 #[pymethods]
 impl TableFactory {
-    #[new]
-    fn new(engine: &Engine) -> Self {
-        Self(engine.0)
-    }
-
     fn __datafusion_table_provider_factory__<'py>(
         &self,
         session: Bound<'py, PyAny>,

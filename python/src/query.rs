@@ -13,8 +13,8 @@ use hry::sql::{Batches, with_retries};
 use pyo3::prelude::*;
 
 use crate::capsules::{Capsule, export_schema};
-use crate::engine::Shared;
 use crate::errors::{Error, exception};
+use crate::shared::Shared;
 use crate::stream::Stream;
 
 enum Started {

@@ -13,8 +13,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::capsules::Capsule;
-use crate::engine::Shared;
 use crate::errors::Error;
+use crate::shared::Shared;
 
 struct Reader {
     schema: SchemaRef,

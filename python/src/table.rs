@@ -6,9 +6,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use pyo3::prelude::*;
 
 use crate::capsules::{Array, Capsule, export_schema, import_array};
-use crate::engine::Shared;
 use crate::errors::{Error, exception};
 use crate::providers;
+use crate::shared::Shared;
 use crate::stream::Stream;
 
 #[pyclass(frozen, module = "hry._hry")]

@@ -67,8 +67,9 @@ pub fn main() -> ExitCode {
 }
 
 fn report(error: &Error) {
-    say!(
-        "hry: {}",
-        printable(&error.to_string().lines().map(str::trim).collect::<Vec<_>>().join(" "))
-    );
+    let line = error.to_string().lines().map(str::trim).collect::<Vec<_>>().join(" ");
+    // Before DataFusion names a call with the wrong types, it has an "internal error" for each
+    // signature that did not fit.
+    let start = line.find("Internal error").and(line.find("No function matches"));
+    say!("hry: {}", printable(&line[start.unwrap_or(0)..]));
 }

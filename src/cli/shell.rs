@@ -6,7 +6,6 @@ use hry::{Error, Result};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
-use super::sql::Runner;
 use super::terminal::say;
 
 /// Whether the text ends with a semicolon that is not in a string or comment.
@@ -22,7 +21,8 @@ fn is_farewell(line: &str) -> bool {
     )
 }
 
-pub fn run(runner: &mut Runner) -> Result<()> {
+/// Gives each complete statement to `execute`.
+pub fn run(mut execute: impl FnMut(&str) -> Result<()>) -> Result<()> {
     let external = |error: ReadlineError| Error::External(error.into());
     let (mut editor, mut statement) = (DefaultEditor::new().map_err(external)?, String::new());
     // History is a convenience, so the shell works without a place for it.
@@ -44,10 +44,7 @@ pub fn run(runner: &mut Runner) -> Result<()> {
             {
                 history.iter().for_each(|path| drop(editor.append_history(path)));
             }
-            // Listening for a request to terminate would leave an idle shell deaf to it.
-            runner
-                .run(&std::mem::take(&mut statement), tokio::signal::ctrl_c())
-                .unwrap_or_else(|error| super::report(&error));
+            execute(&std::mem::take(&mut statement)).unwrap_or_else(|error| super::report(&error));
         }
     }
 }

@@ -64,7 +64,8 @@ pub fn run(arguments: Sql) -> Result<()> {
     let mut runner = Runner { session: session.into(), runtime: runtime()? };
     let outcome = match script {
         Some(script) => runner.run(&script, interrupted()),
-        None => shell::run(&mut runner),
+        // Listening for a request to terminate would leave an idle shell deaf to it.
+        None => shell::run(|statement| runner.run(statement, tokio::signal::ctrl_c())),
     };
     // Unmapping files would only delay the exit.
     std::mem::forget(runner.session);

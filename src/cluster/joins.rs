@@ -11,7 +11,7 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_necessary};
 
 use super::Plan;
-use super::planner::in_one_partition;
+use super::partitions::in_one_partition;
 
 /// Whether the partitions of a join share its left side, and a record of which rows there matched.
 fn shares_matches(node: &Plan) -> bool {

@@ -13,6 +13,7 @@
 mod codec;
 mod joins;
 mod nodes;
+mod partitions;
 mod planner;
 mod scan;
 mod write;

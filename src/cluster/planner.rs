@@ -15,23 +15,21 @@ use datafusion::datasource::sink::DataSinkExec;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalSortExpr};
 use datafusion::physical_plan::analyze::AnalyzeExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    ExecutionPlanProperties, PlanProperties, replace_children_if_necessary,
-};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionConfig;
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::codec::Codec;
+use super::partitions::in_one_partition;
 use super::scan::SharedScanExec;
 use super::{Plan, joins, write};
 use crate::Storage;
@@ -76,18 +74,6 @@ impl QueryPlanner for ClusterPlanner {
     }
 }
 
-/// The properties of a node that makes one partition of `schema` from each of `input`.
-pub(super) fn same_partitions(schema: SchemaRef, input: &Plan) -> Arc<PlanProperties> {
-    let partitioning =
-        Partitioning::UnknownPartitioning(input.output_partitioning().partition_count());
-    Arc::new(PlanProperties::new(
-        EquivalenceProperties::new(schema),
-        partitioning,
-        EmissionType::Incremental,
-        Boundedness::Bounded,
-    ))
-}
-
 /// `plan` before its partitions are gathered, and whether it is a scan that now numbers them.
 fn in_partitions(plan: &Plan) -> (Plan, bool) {
     let gathering =
@@ -95,13 +81,6 @@ fn in_partitions(plan: &Plan) -> (Plan, bool) {
     let plan = gathering.map_or(plan, CoalescePartitionsExec::input);
     plan.downcast_ref::<SharedScanExec>()
         .map_or((Arc::clone(plan), false), |scan| (scan.numbered(), true))
-}
-
-pub(super) fn in_one_partition(plan: &Plan) -> Plan {
-    match plan.output_partitioning().partition_count() {
-        1 => Arc::clone(plan),
-        _ => Arc::new(CoalescePartitionsExec::new(Arc::clone(plan))),
-    }
 }
 
 impl Client {

@@ -25,7 +25,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
-use super::planner::same_partitions;
+use super::partitions::same_partitions;
 use crate::dataset::OpenFiles;
 use crate::dataset::{self, View, catalog};
 use crate::scan::{Part, ReadPlan, Scan, Span};

@@ -18,7 +18,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
-use super::planner::same_partitions;
+use super::partitions::same_partitions;
 use crate::dataset::{NewPart, NewParts};
 use crate::error::{Context, invalid};
 use crate::sql::HurrayOptions;

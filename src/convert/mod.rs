@@ -217,8 +217,8 @@ fn convert_tensors(
             checkpoint.encodings = options.write.encodings.clone();
             (checkpoint.raw, checkpoint.add_statistics) =
                 (options.raw, !format.is_hurray() && !format.is_tabular());
-            let (staged, savings) =
-                checkpoint.write(staged, destination.format, &output.space, &output.progress)?;
+            let savings =
+                checkpoint.write(&staged, destination.format, &output.space, &output.progress)?;
             output.publish(staged, savings, None)?;
         }
         Ok(count)

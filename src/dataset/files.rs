@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::listing::{ListedFile, Listing, Owner, list};
 use crate::error::{Context, invalid};
 use crate::formats::{OpenFile, safetensors};
-use crate::runtime::pipeline::{cores, map_in_order, without_panic};
+use crate::runtime::pipeline::{map_in_order, without_panic};
 use crate::runtime::retry::retrying;
+use crate::runtime::workers::cores;
 use crate::store::{Object, REMOTE_OPENS};
 use crate::{Error, Format, Result, Storage};
 

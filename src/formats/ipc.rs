@@ -4,15 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, Schema, SchemaRef};
-use arrow::ipc::writer::{DictionaryHandling, FileWriter, IpcWriteOptions};
+use arrow::datatypes::SchemaRef;
 
 use super::ipc_reader::{check_stream_is_whole, reader};
 use super::{BatchFile, Batches};
 use crate::Result;
 use crate::error::Context;
 use crate::mapping::import::{logical_array, logical_schema};
-use crate::store::{Object, ReadOptions, Source, StagedWriter};
+use crate::store::{Object, ReadOptions, Source};
 use crate::table::{ZoneStats, row_bytes};
 
 pub(super) const FILE_MAGIC: &[u8] = b"ARROW1";
@@ -75,42 +74,5 @@ impl BatchFile for IpcFile {
         let schema = Arc::new(self.schema.project(columns)?);
         let batches = reader(source.into(), self.is_stream, Some(columns.to_vec()))?;
         Ok(Box::new(batches.map(move |batch| logical_batch(&batch?, &schema))))
-    }
-}
-
-/// Writes an IPC file. Such a file cannot replace a dictionary, so each grows as batches come.
-pub(crate) struct IpcWriter {
-    writer: FileWriter<StagedWriter>,
-    /// The entries so far of each dictionary column.
-    entries: Vec<Option<arrow::array::ArrayRef>>,
-}
-
-impl IpcWriter {
-    pub fn new(out: StagedWriter, schema: &Schema) -> Result<Self> {
-        let options =
-            IpcWriteOptions::default().with_dictionary_handling(DictionaryHandling::Delta);
-        Ok(Self {
-            writer: FileWriter::try_new_with_options(out, schema, options)?,
-            entries: vec![None; schema.fields().len()],
-        })
-    }
-
-    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        let mut columns = batch.columns().to_vec();
-        for (array, entries) in columns.iter_mut().zip(&mut self.entries) {
-            if matches!(array.data_type(), DataType::Dictionary(..)) {
-                *array = super::dictionary::extend(entries, array)?;
-            }
-        }
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        Ok(self.writer.write(&RecordBatch::try_new_with_options(
-            batch.schema(),
-            columns,
-            &options,
-        )?)?)
-    }
-
-    pub fn finish(mut self) -> Result<()> {
-        Ok(self.writer.finish()?)
     }
 }

@@ -5,6 +5,7 @@ mod codec;
 mod dictionary;
 pub(crate) mod ipc;
 mod ipc_reader;
+mod ipc_writer;
 pub(crate) mod numpy;
 pub(crate) mod parquet;
 pub(crate) mod safetensors;
@@ -18,8 +19,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
 use crate::error::{Context, invalid};
-use crate::store::{Ends, Location, Object, ReadOptions, Source};
-use crate::table::{TensorFile, ZoneStats};
+use crate::store::{Ends, Location, Object, ReadOptions, Source, StagedFile};
+use crate::table::{Saving, TableWriter, TensorFile, ZoneStats};
 use crate::{Error, Result};
 
 /// A file format.
@@ -140,6 +141,36 @@ pub(crate) trait BatchFile: fmt::Debug + Send + Sync {
     }
     /// The `columns`, which ascend, of one zone.
     fn read(&self, zone: usize, columns: &[usize], options: &ReadOptions) -> Result<Batches>;
+}
+
+/// Writes the rows of one file.
+pub(crate) trait BatchWriter {
+    /// `bytes` is the size of the batch's values.
+    fn write(&mut self, batch: &RecordBatch, bytes: usize) -> Result<()>;
+    /// Completes `file`, and says what casting and quantizing saved.
+    fn finish(self: Box<Self>, file: &StagedFile) -> Result<Vec<Saving>>;
+}
+
+impl BatchWriter for TableWriter {
+    fn write(&mut self, batch: &RecordBatch, _: usize) -> Result<()> {
+        TableWriter::write(self, batch)
+    }
+
+    fn finish(self: Box<Self>, file: &StagedFile) -> Result<Vec<Saving>> {
+        TableWriter::finish(*self, file)
+    }
+}
+
+/// A writer of Parquet or Arrow, which hold the types that they are given.
+pub(crate) fn tabular_writer(
+    file: &StagedFile,
+    format: Format,
+    schema: &SchemaRef,
+) -> Result<Box<dyn BatchWriter>> {
+    Ok(match format {
+        Format::Arrow => Box::new(ipc_writer::IpcWriter::new(file.writer(0)?, schema)?),
+        _ => Box::new(parquet::ParquetWriter::new(file.writer(0)?, schema)?),
+    })
 }
 
 #[derive(Debug)]

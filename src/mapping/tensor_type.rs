@@ -203,3 +203,11 @@ pub(crate) fn has_lost_shape(field: &Field) -> bool {
     field.extension_type_name() == Some(FIXED_SHAPE_TENSOR)
         && !matches!(TensorType::of(field), Ok(Some(_)))
 }
+
+/// `lists` with another type of number at the bottom.
+pub(crate) fn with_leaf(lists: &DataType, leaf: &DataType) -> DataType {
+    match list_child(lists) {
+        Some(_) => map_children(lists, |child| retyped(child, with_leaf(child.data_type(), leaf))),
+        None => leaf.clone(),
+    }
+}

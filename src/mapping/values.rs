@@ -86,6 +86,23 @@ pub(crate) fn copy_runs(
     Ok(make_array(copy.freeze()))
 }
 
+/// The rows of `array` in buffers of their own, with zeros or nothing for each NULL.
+pub(crate) fn copy_of_valid(array: &dyn Array) -> Result<ArrayRef> {
+    let data = array.to_data();
+    let mut copy = MutableArrayData::new(vec![&data], data.null_count() > 0, data.len());
+    let runs: Vec<_> = match data.nulls() {
+        Some(nulls) => nulls.valid_slices().collect(),
+        None => vec![(0, data.len())],
+    };
+    for (start, end) in runs.into_iter().chain([(data.len(), data.len())]) {
+        if start > copy.len() {
+            copy.try_extend_nulls(start - copy.len())?;
+        }
+        copy.try_extend(0, start, end)?;
+    }
+    Ok(make_array(copy.freeze()))
+}
+
 /// The rows at `places`, each of which is an array's position and a row of it.
 pub(crate) fn gather_rows(arrays: &[&dyn Array], places: &[(usize, usize)]) -> Result<ArrayRef> {
     if !matches!(arrays[0].data_type(), DataType::FixedSizeList(..)) {

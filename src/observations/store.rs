@@ -6,6 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 
 use super::{NdTensorInput, StoredTensor};
 use crate::error::{Context, ensure, invalid};
+use crate::runtime::Budget;
 use crate::store::{Location, SpoolSpace, StagedFile};
 use crate::table::{BATCH_BYTES, TableWriter};
 use crate::{Encodings, Error, Progress, Result, Storage};
@@ -93,7 +94,7 @@ impl Store {
 }
 
 fn write(tensor: &NdTensorInput, location: Location) -> Result<()> {
-    let space = SpoolSpace::new(location.scratch_directory());
+    let space = SpoolSpace::new(location.scratch_directory(), &Budget::default());
     let file = StagedFile::replacing(location, false, &[], space.directory(), Progress::default())?;
     let mut writer =
         TableWriter::new(&file, tensor.batch_of(0..0)?.schema(), &Encodings::default(), &space)?;

@@ -1,30 +1,20 @@
 //! Work that runs on several threads and yields its results in order, within a memory budget.
-//!
-//! Each pipeline has threads of its own. In a shared pool, one whose consumer is waiting for
-//! another pipeline, as in a join, could hold every thread.
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use futures::Stream;
 use parking_lot::{Condvar, Mutex};
 
+use super::{Budget, Share, workers};
 use crate::error::invalid;
 use crate::{Error, Result};
 
-/// Bytes of results that may wait for the consumer.
-const BUDGET: usize = 48 << 20;
 /// Tasks that may be started ahead of the one being consumed.
 const LOOKAHEAD: usize = 256;
-
-pub(crate) fn cores() -> usize {
-    static CORES: LazyLock<usize> =
-        LazyLock::new(|| std::thread::available_parallelism().map_or(1, Into::into));
-    *CORES
-}
 
 /// Passes on a result and its size in bytes. It fails once the consumer is gone.
 pub(crate) type Emit<'a, T> = &'a mut dyn FnMut(T, usize) -> Result<()>;
@@ -38,7 +28,6 @@ struct State<T> {
     /// Started tasks that are not yet consumed; the first is task number `first`.
     tasks: VecDeque<Task<T>>,
     first: usize,
-    bytes: usize,
     closed: bool,
     consumer: Option<Waker>,
 }
@@ -46,6 +35,8 @@ struct State<T> {
 struct Shared<T> {
     state: Mutex<State<T>>,
     room: Condvar,
+    /// Changed only while `state` is locked.
+    waiting: Share,
     count: usize,
 }
 
@@ -56,23 +47,41 @@ impl<T: Send + 'static> Pipeline<T> {
     pub fn spawn(
         count: usize,
         threads: usize,
+        budget: &Budget,
         work: impl Fn(usize, Emit<T>) -> Result<()> + Send + Sync + 'static,
-    ) -> Self {
-        let state =
-            State { tasks: VecDeque::new(), first: 0, bytes: 0, closed: false, consumer: None };
-        let shared = Arc::new(Shared { state: Mutex::new(state), room: Condvar::new(), count });
+    ) -> Result<Self> {
+        let state = State { tasks: VecDeque::new(), first: 0, closed: false, consumer: None };
+        let pipeline = Self(Arc::new(Shared {
+            state: Mutex::new(state),
+            room: Condvar::new(),
+            waiting: budget.for_results(),
+            count,
+        }));
         let work = Arc::new(work);
         for _ in 0..threads.max(1).min(count) {
-            let (shared, work) = (Arc::clone(&shared), Arc::clone(&work));
-            let run = move || {
+            let shared = Arc::clone(&pipeline.0);
+            let work = Arc::clone(&work);
+            workers::spawn(move || {
                 while let Some(task) = shared.claim() {
                     let emit = &mut |result, bytes| shared.emit(task, result, bytes);
                     shared.complete(task, without_panic(|| work(task, emit)));
                 }
-            };
-            std::thread::spawn(run);
+            })?;
         }
-        Self(shared)
+        Ok(pipeline)
+    }
+
+    /// Starts one task, whose result [`Self::wait`] gives.
+    pub fn start(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<Self> {
+        let work = Mutex::new(Some(work));
+        Self::spawn(1, 1, &Budget::default(), move |_, emit| {
+            work.lock().take().map_or(Ok(()), |work| emit(work()?, 0))
+        })
+    }
+
+    /// The first result.
+    pub fn wait(self) -> Result<T> {
+        self.blocking().next().unwrap_or(Err(Error::Cancelled))
     }
 
     /// The results, waited for on this thread.
@@ -90,9 +99,9 @@ pub(crate) fn map_in_order<I: Send + Sync + 'static, T: Send + 'static>(
     if let [item] = &items[..] {
         return Ok(vec![without_panic(|| work(item))?]);
     }
-    Pipeline::spawn(items.len(), threads, move |task, emit| emit(work(&items[task])?, 0))
-        .blocking()
-        .collect()
+    let count = items.len();
+    let run = move |task: usize, emit: Emit<T>| emit(work(&items[task])?, 0);
+    Pipeline::spawn(count, threads, &Budget::default(), run)?.blocking().collect()
 }
 
 /// Readers of other formats panic on some damaged files.
@@ -108,7 +117,7 @@ impl<T> Shared<T> {
     fn claim(&self) -> Option<usize> {
         let mut state = self.state.lock();
         self.room.wait_while(&mut state, |state| {
-            !state.closed && (state.bytes > BUDGET || state.tasks.len() > LOOKAHEAD)
+            !state.closed && (self.waiting.is_exceeded() || state.tasks.len() > LOOKAHEAD)
         });
         let task = Some(state.first + state.tasks.len())
             .filter(|&task| task < self.count && !state.closed)?;
@@ -118,12 +127,12 @@ impl<T> Shared<T> {
 
     fn emit(&self, task: usize, result: T, bytes: usize) -> Result<()> {
         let mut state = self.state.lock();
-        state.bytes += bytes;
+        self.waiting.resize(0, bytes);
         state.update(task, |task| task.results.push_back((Ok(result), bytes)));
         // The first task may always have one result waiting, so the consumer cannot starve.
         self.room.wait_while(&mut state, |state| {
             !state.closed
-                && state.bytes > BUDGET
+                && self.waiting.is_exceeded()
                 && (task != state.first || !state.tasks[0].results.is_empty())
         });
         if state.closed { Err(Error::Cancelled) } else { Ok(()) }
@@ -153,7 +162,7 @@ impl<T> Stream for Pipeline<T> {
         let mut state = self.0.state.lock();
         while let Some(task) = state.tasks.front_mut() {
             if let Some((result, bytes)) = task.results.pop_front() {
-                state.bytes -= bytes;
+                self.0.waiting.resize(bytes, 0);
                 self.0.room.notify_all();
                 return Poll::Ready(Some(result));
             }

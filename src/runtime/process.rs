@@ -1,9 +1,6 @@
 //! Thread pools that survive `fork`, which Python's data loaders use and which copies no threads.
 
 use parking_lot::Mutex;
-use rayon::{ThreadPool, ThreadPoolBuilder};
-
-use crate::{Error, Result};
 
 /// A value that each process makes for itself. One that was inherited is neither used nor dropped.
 pub(crate) struct PerProcess<T: 'static>(Mutex<Option<(u32, &'static T)>>);
@@ -20,11 +17,4 @@ impl<T> PerProcess<T> {
             _ => Ok(held.insert((process, Box::leak(Box::new(make()?)))).1),
         }
     }
-}
-
-/// Runs `work` where its parallel iterators use all cores.
-pub(crate) fn on_all_cores<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
-    static POOL: PerProcess<ThreadPool> = PerProcess::new();
-    let pool = POOL.get(|| ThreadPoolBuilder::new().build());
-    Ok(pool.map_err(|error| Error::External(error.into()))?.install(work))
 }

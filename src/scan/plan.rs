@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::prune::Pruner;
 use super::request::Scan;
 use crate::dataset::{Dataset, Fragment};
-use crate::runtime::pipeline::cores;
+use crate::runtime::workers::cores;
 use crate::table::BATCH_BYTES;
 
 /// Parts that are fetched at once from an object store.

@@ -68,11 +68,12 @@ impl Scan {
         let levels = self.filters.iter().chain(&self.exprs).map(depth).max().unwrap_or(0);
         let stack = levels * STACK_BYTES_PER_LEVEL;
         let run = self.prepare(options)?;
-        Ok(Pipeline::spawn(run.parts.len(), threads(&run.scan.dataset), move |part, emit| {
+        let budget = run.options.budget.clone();
+        Pipeline::spawn(run.parts.len(), threads(&run.scan.dataset), &budget, move |part, emit| {
             let part = &run.parts[part];
             stacker::maybe_grow(stack, stack + (2 << 20), || run.read(part, emit))
                 .in_file(&run.scan.dataset.fragments[part.fragment].object().location)
-        }))
+        })
     }
 
     fn prepare(self, options: ReadOptions) -> Result<Run> {

@@ -2,8 +2,11 @@
 
 use datafusion::common::extensions_options;
 use datafusion::config::{ConfigExtension, ConfigOptions};
+use datafusion::execution::TaskContext;
 
+use crate::runtime::Budget;
 use crate::store::ReadOptions;
+use crate::write::WriteOptions;
 
 extensions_options! {
     /// How Hurray files are read and written in a session.
@@ -29,8 +32,19 @@ impl HurrayOptions {
     }
 
     /// A scan's options, with those that the process that runs it decides.
-    pub(crate) fn reading(&self, planned: &ReadOptions) -> ReadOptions {
-        ReadOptions { map_files: self.map_files, ..planned.clone() }
+    pub(crate) fn reading(context: &TaskContext, planned: &ReadOptions) -> ReadOptions {
+        let map_files = Self::of(context.session_config().options()).map_files;
+        ReadOptions { map_files, budget: Budget::within(context.memory_pool()), ..planned.clone() }
+    }
+
+    /// The same for a write.
+    pub(crate) fn writing(context: &TaskContext, planned: &WriteOptions) -> WriteOptions {
+        let configured = Self::of(context.session_config().options()).temp_dir;
+        WriteOptions {
+            temp_dir: planned.temp_dir.clone().or(configured.map(Into::into)),
+            budget: Budget::within(context.memory_pool()),
+            ..planned.clone()
+        }
     }
 }
 

@@ -149,7 +149,7 @@ fn install(context: &SessionContext, storage: &Storage, formats: &[Format]) {
         state.register_udtf(name, Arc::new(ViewFunction(storage.clone(), view)));
     }
     // A session's own registries replace what has the same name, and never refuse.
-    for name in exec::FileType::all() {
+    for name in rules::FileType::all() {
         state.register_file_format(Arc::new(name), true).ok();
     }
     scalar_functions().for_each(|function| drop(state.register_udf(function.into())));

@@ -18,6 +18,7 @@ use crate::dataset::{DataFiles, OpenFiles};
 use crate::error::{Context, ensure, invalid};
 use crate::mapping::rows::{Shapes, TensorRows};
 use crate::mapping::size::batch_bytes;
+use crate::runtime::Budget;
 use crate::runtime::pipeline::Pipeline;
 use crate::runtime::retry::retrying;
 use crate::scan::{Fetch, Scan, threads};
@@ -151,12 +152,13 @@ impl Table {
         let batches = Pipeline::spawn(
             order.len().div_ceil(size),
             threads(&self.listed),
+            &Budget::default(),
             move |batch, emit| {
                 let batch = fetch(order.chunks(size).nth(batch).unwrap_or_default())?;
                 let bytes = batch_bytes(&batch);
                 emit(batch, bytes)
             },
-        );
+        )?;
         Ok(batches.boxed())
     }
 

@@ -8,12 +8,14 @@ use arrow::buffer::Buffer;
 use bytes::BufMut;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
+use object_store::client::HttpError;
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 
 use super::{Ends, Object};
+use crate::error::{StoreFailure, causes};
 use crate::runtime::process::PerProcess;
 use crate::{Error, Result};
 
@@ -55,11 +57,20 @@ pub(super) async fn until_whole<T, F: Future<Output = object_store::Result<T>>>(
 ) -> Result<T> {
     for _ in 0..BROKEN_REPLIES {
         match request().await {
-            Err(error) if error.to_string().contains("response body") => {}
+            Err(error) if causes(&error).any(|cause| cause.is::<HttpError>()) => {}
             outcome => return Ok(outcome?),
         }
     }
     Ok(request().await?)
+}
+
+/// Whether a request may have failed only for its range. Some servers have an internal error for a
+/// suffix that is longer than the object, and those that are not S3 give no code.
+fn refuses_range(error: &object_store::Error) -> bool {
+    let was_answered = !causes(error).any(|cause| cause.is::<std::io::Error>());
+    matches!(error, object_store::Error::Generic { .. })
+        && was_answered
+        && matches!(StoreFailure::of(error).code(), None | Some("InvalidRange" | "InternalError"))
 }
 
 fn differ(first: Option<&String>, second: Option<&String>) -> bool {
@@ -99,18 +110,8 @@ impl Remote {
                 }
                 Ok(((meta, head), (_, tail))) => Ok(Some((meta, Ends { head, tail }))),
                 Err(object_store::Error::NotSupported { .. }) => Ok(None),
-                Err(error @ object_store::Error::PermissionDenied { .. }) => Err(error.into()),
-                // Some servers fail on a suffix that is longer than the object.
-                Err(error) => match Error::from(error) {
-                    Error::Store(cause)
-                        if ["range", "Range", "code: 500"]
-                            .iter()
-                            .any(|sign| cause.contains(sign)) =>
-                    {
-                        Ok(None)
-                    }
-                    other => Err(other),
-                },
+                Err(error) if refuses_range(&error) => Ok(None),
+                Err(error) => Err(error.into()),
             }
         })
     }

@@ -15,6 +15,7 @@ use super::location::Place;
 use super::remote::Remote;
 use super::{Object, ranges};
 use crate::error::ensure;
+use crate::runtime::Budget;
 use crate::{Error, Result};
 
 /// Smaller files are read faster than they are mapped.
@@ -32,6 +33,7 @@ pub(crate) struct ReadOptions {
     pub map_privately: bool,
     pub checksums: Verification,
     pub counters: Arc<Counters>,
+    pub budget: Budget,
 }
 
 /// When the blocks that are read have their checksums checked.

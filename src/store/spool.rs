@@ -6,16 +6,14 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::buffer::{Buffer, MutableBuffer};
 use parking_lot::Mutex;
 
 use crate::Result;
 use crate::error::Context;
+use crate::runtime::{Budget, Share};
 
-/// Bytes that the spools of one write may hold in memory.
-const BUDGET: usize = 64 << 20;
 /// The most that one spool holds in memory, and that is copied at a time.
 const PIECE: usize = 4 << 20;
 
@@ -23,14 +21,14 @@ const PIECE: usize = 4 << 20;
 #[derive(Debug)]
 pub(crate) struct SpoolSpace {
     directory: PathBuf,
-    held: AtomicUsize,
+    held: Share,
     /// The file and its length.
     overflow: Mutex<Option<(Arc<File>, u64)>>,
 }
 
 impl SpoolSpace {
-    pub fn new(directory: PathBuf) -> Arc<Self> {
-        Arc::new(Self { directory, held: AtomicUsize::new(0), overflow: Mutex::new(None) })
+    pub fn new(directory: PathBuf, budget: &Budget) -> Arc<Self> {
+        Arc::new(Self { directory, held: budget.for_spools(), overflow: Mutex::new(None) })
     }
 
     pub fn directory(&self) -> &Path {
@@ -40,8 +38,8 @@ impl SpoolSpace {
     /// Records that something grew or shrank from `before` to `after` bytes of memory, and says
     /// whether the budget still holds.
     pub fn account(&self, before: usize, after: usize) -> bool {
-        let change = after.wrapping_sub(before);
-        self.held.fetch_add(change, Relaxed).wrapping_add(change) <= BUDGET
+        self.held.resize(before, after);
+        !self.held.is_exceeded()
     }
 
     fn store(&self, bytes: &[u8]) -> io::Result<(Arc<File>, u64)> {

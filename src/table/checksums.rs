@@ -14,7 +14,7 @@ use crate::error::ensure;
 /// Reading one row reads its whole block, so blocks are as small as a short manifest allows.
 const BLOCKS_PER_FILE: u64 = 16 << 10;
 const MIN_BLOCK_BYTES: u64 = 1 << 10;
-const MAX_BLOCK_BYTES: u64 = 32 << 10;
+const MAX_BLOCK_BYTES: u64 = 16 << 10;
 
 /// The size of the blocks of a file that holds `data_bytes`.
 pub(super) fn block_bytes_for(data_bytes: u64) -> u64 {

@@ -3,17 +3,18 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::datatypes::{DataType, Field};
 use hry_core::Shape;
 use hry_core::descriptor::TensorDescriptor;
 use hry_core::encode::{Encoder, Encoding, Loss, Packer, Parameters};
 use hry_core::kernels::{Detail, Summary};
-use rayon::prelude::*;
 
 use super::scales::KeptScales;
 use crate::Result;
 use crate::error::{ensure, invalid};
-use crate::mapping::values::Numbers;
-use crate::runtime::process::on_all_cores;
+use crate::mapping::tensor_type::{leaf_type, list_child};
+use crate::mapping::values::{Numbers, value_type};
+use crate::runtime::workers::compute;
 use crate::store::{Spool, SpoolSpace};
 
 /// Slabs that are read together and then encoded on all cores.
@@ -59,6 +60,19 @@ impl Encodings {
             })?;
         }
         Ok(())
+    }
+
+    /// [`Self::find`] for a column of a table.
+    pub(crate) fn of_column(&self, field: &Field) -> Result<Option<(Encoding, bool)>> {
+        let leaf = leaf_type(field.data_type());
+        let rank = 1 + usize::from(list_child(field.data_type()).is_some());
+        let encoding = self.find(field.name(), leaf.is_floating(), rank);
+        let is_number = value_type(leaf).is_some() && *leaf != DataType::Boolean;
+        ensure!(
+            is_number || encoding.is_none(),
+            "only numbers can be cast or quantized, not {leaf}"
+        );
+        Ok(encoding)
     }
 
     /// The encoding of `name`, and whether it was named exactly. A glob picks only floats, and
@@ -130,7 +144,8 @@ pub(crate) fn encode_tensor(
         (Packer::new(descriptor.element_type()), Summary::default(), Loss::default());
     for (group, range) in groups() {
         let values = read(range.clone())?;
-        let encode = |slab: &Range<u64>| {
+        let encode = |index: usize| {
+            let slab = &group[index];
             let within = (slab.start - range.start) as usize..(slab.end - range.start) as usize;
             let slab = encoder.encode(slab.start, values.values().slice(within))?;
             Ok::<_, hry_core::Error>((
@@ -140,7 +155,7 @@ pub(crate) fn encode_tensor(
                 slab.parameters,
             ))
         };
-        for slab in on_all_cores(|| group.par_iter().map(encode).collect::<Vec<_>>())? {
+        for slab in compute(group.len(), encode)? {
             let (slab_summary, slab_loss, codes, parameters) = slab?;
             summary.merge(&slab_summary);
             loss.merge(&slab_loss);

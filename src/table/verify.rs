@@ -10,7 +10,8 @@ use hry_core::values::{has_bytewise_size, value_form};
 use super::reader::is_plain;
 use super::{BATCH_BYTES, Selection, Table, TableReader, TensorFile, TensorReader};
 use crate::error::{Context, ensure};
-use crate::runtime::pipeline::{cores, map_in_order};
+use crate::runtime::pipeline::map_in_order;
+use crate::runtime::workers::cores;
 use crate::store::{ReadOptions, Verification};
 use crate::{Error, Progress, Result};
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use hry_core::ElementType;
 use hry_core::encode::Parameters;
 use parking_lot::Mutex;
@@ -17,10 +17,10 @@ use super::manifest::{Layout, TableManifest};
 use super::scales::{self, KeptScales};
 use super::zones::ZoneBuilder;
 use crate::Result;
-use crate::error::{Context, ensure};
+use crate::error::Context;
 use crate::mapping::sections;
-use crate::mapping::tensor_type::{leaf_type, list_child, map_children, retyped};
-use crate::mapping::values::{data_type, value_type};
+use crate::mapping::tensor_type::{retyped, with_leaf};
+use crate::mapping::values::data_type;
 use crate::store::{SpoolSpace, StagedFile};
 
 /// Writes batches to one file. Columns are contiguous, so all but the widest wait in spools.
@@ -59,26 +59,17 @@ impl TableWriter {
             space: Arc::clone(space),
             first_place: Mutex::new(Some(file.writer(FIRST_DATA_OFFSET)?)),
         };
-        let encoding = |field: &Field| {
-            let rank = 1 + usize::from(list_child(field.data_type()).is_some());
-            encodings.find(field.name(), leaf_type(field.data_type()).is_floating(), rank)
-        };
-        let column = |field: &Field| {
-            let leaf = leaf_type(field.data_type());
-            let numeric = value_type(leaf).is_some() && *leaf != DataType::Boolean;
-            ensure!(
-                numeric || encoding(field).is_none(),
-                "only numbers can be cast or quantized, not {leaf}"
-            );
-            ColumnWriter::new(field, encoding(field), &shared, 0)
-        };
+        let column =
+            |field: &Field| ColumnWriter::new(field, encodings.of_column(field)?, &shared, 0);
         let columns = schema
             .fields()
             .iter()
             .map(|field| column(field).in_column(field.name()))
             .collect::<Result<_>>()?;
         // Encoding changes values after the zone maps would have seen them.
-        let zones = ZoneBuilder::new(&schema, |column| encoding(schema.field(column)).is_none());
+        let zones = ZoneBuilder::new(&schema, |column| {
+            matches!(encodings.of_column(schema.field(column)), Ok(None))
+        });
         Ok(Self {
             schema,
             columns,
@@ -177,12 +168,5 @@ impl TableWriter {
         }
         writer.finish()?;
         Ok(savings)
-    }
-}
-
-fn with_leaf(lists: &DataType, leaf: &DataType) -> DataType {
-    match list_child(lists) {
-        Some(_) => map_children(lists, |child| retyped(child, with_leaf(child.data_type(), leaf))),
-        None => leaf.clone(),
     }
 }

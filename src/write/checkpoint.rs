@@ -10,13 +10,15 @@ use hry_core::descriptor::TensorDescriptor;
 use hry_core::file::KvSection;
 use hry_core::values::value_form;
 
-use super::part::Part;
 use crate::dataset::Dataset;
 use crate::dataset::catalog;
 use crate::error::{Context, ensure, invalid};
-use crate::formats::{numpy, safetensors};
+use crate::formats::{numpy, safetensors, tabular_writer};
+use crate::mapping::size::batch_bytes;
 use crate::mapping::{sections, stored};
-use crate::runtime::pipeline::{Pipeline, cores};
+use crate::runtime::Budget;
+use crate::runtime::pipeline::Pipeline;
+use crate::runtime::workers::cores;
 use crate::scan::Scan;
 use crate::store::{ReadOptions, SpoolSpace, StagedFile};
 use crate::table::{
@@ -83,13 +85,13 @@ impl Checkpoint {
 
     pub fn write(
         self,
-        file: StagedFile,
+        file: &StagedFile,
         format: Format,
         space: &Arc<SpoolSpace>,
         progress: &Progress,
-    ) -> Result<(StagedFile, Vec<Saving>)> {
+    ) -> Result<Vec<Saving>> {
         if format == Format::Hurray {
-            return self.write_hurray(&file, space, progress).map(|savings| (file, savings));
+            return self.write_hurray(file, space, progress);
         }
         if !self.encodings.is_empty()
             || (self.add_statistics && (format.is_tabular() || format == Format::Stream))
@@ -107,14 +109,12 @@ impl Checkpoint {
             let savings = self.write_hurray(&step, space, progress)?;
             let files =
                 crate::dataset::OpenFiles::of_object(&step.to_object(INTERMEDIATE.into())?)?;
-            return Ok((
-                Self::new(catalog::tensor_files(&files)?).write(file, format, space, progress)?.0,
-                savings,
-            ));
+            Self::new(catalog::tensor_files(&files)?).write(file, format, space, progress)?;
+            return Ok(savings);
         }
         let tensors = self.tensors()?;
         if format.is_tabular() {
-            return Ok((self.write_rows(file, format)?, Vec::new()));
+            return self.write_rows(file, format);
         }
         self.check_tables(format)?;
         let mut out = file.writer(0)?;
@@ -142,7 +142,7 @@ impl Checkpoint {
             },
         }
         out.flush()?;
-        Ok((file, Vec::new()))
+        Ok(Vec::new())
     }
 
     /// Without the manifest, companions would pass for values, and nulls for zeros.
@@ -186,17 +186,18 @@ impl Checkpoint {
 
         let (shared, encodings, add_statistics, space) =
             (Arc::clone(&tensors), self.encodings.clone(), self.add_statistics, Arc::clone(space));
-        let prepared = Pipeline::spawn(tensors.len(), cores(), move |index, emit| {
-            let (reader, tensor) = &shared[index];
-            let prepared = prepare(reader, *tensor, &encodings, add_statistics, &space);
-            // Counting the source's bytes keeps it in the page cache until it is copied.
-            emit(
-                prepared
-                    .in_tensor(reader.file.name(*tensor))
-                    .in_file(&reader.file.object.location)?,
-                reader.file.footprint(*tensor) as usize / 8,
-            )
-        });
+        let prepared =
+            Pipeline::spawn(tensors.len(), cores(), &Budget::default(), move |index, emit| {
+                let (reader, tensor) = &shared[index];
+                let prepared = prepare(reader, *tensor, &encodings, add_statistics, &space);
+                // Counting the source's bytes keeps it in the page cache until it is copied.
+                emit(
+                    prepared
+                        .in_tensor(reader.file.name(*tensor))
+                        .in_file(&reader.file.object.location)?,
+                    reader.file.footprint(*tensor) as usize / 8,
+                )
+            })?;
         let mut savings = Vec::new();
         for ((reader, tensor), prepared) in tensors.iter().zip(prepared.blocking()) {
             let (name, bytes_before) =
@@ -221,7 +222,7 @@ impl Checkpoint {
     }
 
     /// The catalog, less its `file` column, with the KV section in its metadata.
-    fn write_rows(&self, file: StagedFile, format: Format) -> Result<StagedFile> {
+    fn write_rows(&self, file: &StagedFile, format: Format) -> Result<Vec<Saving>> {
         let columns: Vec<_> = (0..catalog::SCHEMA.fields().len())
             .filter(|&column| {
                 !matches!(catalog::SCHEMA.field(column).name().as_str(), "file" | "member_of")
@@ -239,7 +240,12 @@ impl Checkpoint {
         ];
         scan.schema =
             Arc::new(Schema::new_with_metadata(scan.schema.fields().clone(), metadata.into()));
-        Part::export(file, format, &Arc::clone(&scan.schema), scan, &ReadOptions::default())
+        let mut writer = tabular_writer(file, format, &scan.schema)?;
+        for batch in scan.start(ReadOptions::default())?.blocking() {
+            let batch = batch?;
+            writer.write(&batch, batch_bytes(&batch))?;
+        }
+        writer.finish(file)
     }
 }
 

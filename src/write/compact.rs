@@ -197,7 +197,12 @@ impl Compactor<'_> {
         let mut output = Output::to_parts(&mut transaction.parts, options, self.progress);
         let files = group.files.iter().map(|&file| self.stored_rows(file));
         let batches: Box<dyn Iterator<Item = _>> = if self.keys.is_empty() {
-            Box::new(files.map(|file| file?.read()).flatten_ok().map(Result::flatten))
+            Box::new(
+                files
+                    .map(|file| file?.read(&self.table.options.budget))
+                    .flatten_ok()
+                    .map(Result::flatten),
+            )
         } else {
             let row_bytes = (group.bytes / group.rows) as usize;
             Box::new(sorted(

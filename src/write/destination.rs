@@ -9,6 +9,8 @@ use hry_core::encode::Encoding;
 use super::options::WriteOptions;
 use super::output::{Output, Report};
 use super::settings;
+use super::shared_scales::{SharedScales, shares_scales};
+use super::version::{TableVersion, needs_directory};
 use crate::dataset::{self, Base, Change, ListedFile, Listing, Transaction};
 use crate::error::{Context, ensure, invalid};
 use crate::store::{Location, Object};
@@ -60,14 +62,6 @@ const FOREIGN_EXTENSIONS: [&str; 16] = [
 
 /// Files that an error names before it counts the rest.
 const NAMED_FILES: usize = 5;
-
-pub(crate) fn needs_directory(file: &str) -> String {
-    let directory = file.rsplit_once('.').map_or("data", |(stem, _)| stem);
-    let to = file.rsplit_once('.').map_or("hry", |(_, extension)| extension);
-    format!(
-        "rows can be inserted only into a directory, and changed only there; make one with `hry convert {file} {directory}/ --to {to}`"
-    )
-}
 
 fn name_files(files: &[&ListedFile]) -> String {
     let names: Vec<_> = files.iter().take(NAMED_FILES).map(|file| file.path.as_str()).collect();
@@ -163,7 +157,10 @@ impl Destination {
         };
         if self.is_file {
             self.check_fits_directory().in_file(&self.location)?;
-            return run(Output::to_file(self, sources, progress)).in_file(&self.location);
+            let options = WriteOptions { format: Some(self.format), ..self.options.clone() };
+            let overwrite = self.mode == WriteMode::Overwrite;
+            let output = Output::to_file(&self.location, overwrite, sources, options, progress);
+            return run(output).in_file(&self.location);
         }
         let commit = || {
             let (mut transaction, options, has_rows) = self.begin(schema, sources)?;
@@ -182,7 +179,14 @@ impl Destination {
         sources: &[Arc<Object>],
         progress: &Progress,
     ) -> Result<Report> {
-        self.write(Some(schema), sources, progress, |output| output.write_table(schema, batches))
+        self.write(Some(schema), sources, progress, |output| {
+            if self.read_revision.is_none() || !output.options.encodings.iter().any(shares_scales) {
+                return output.write_table(schema, batches);
+            }
+            let old =
+                TableVersion::open(&self.storage, self.location.as_str(), None, &self.options)?;
+            SharedScales::of(&old)?.write_table(output, schema, batches)
+        })
     }
 
     /// Also gives the options that suit the directory, and whether it has files that stay.
@@ -230,10 +234,7 @@ impl Destination {
 
     /// A file of another format would make the dataset around it unreadable.
     fn check_fits_directory(&self) -> Result<()> {
-        if self.location.is_remote()
-            || self.location.is_pipe()
-            || self.location.file_name().starts_with(['.', '_'])
-        {
+        if self.location.is_pipe() || self.location.file_name().starts_with(['.', '_']) {
             return Ok(());
         }
         let Some(settings) = dataset::settings_around(&self.storage, &self.location) else {

@@ -84,11 +84,9 @@ impl Edit {
     pub fn run(
         &self,
         changes: &mut dyn Iterator<Item = Result<RecordBatch>>,
-        temp_dir: Option<std::path::PathBuf>,
+        options: WriteOptions,
         progress: &Progress,
     ) -> Result<u64> {
-        let mut options = self.table.options.clone();
-        options.temp_dir = options.temp_dir.or(temp_dir);
         let mut changes = Changes::new(changes);
         let mut transaction = self.table.begin(self.reads_all)?;
         let first_addresses = self.table.dataset.first_addresses();
@@ -249,7 +247,7 @@ impl Rewrite<'_> {
         let mut moved = BatchSpool::new(&output.space);
         let mut address = self.first_address;
         let mut count = 0;
-        let staying = rows.read()?.map(|batch| {
+        let staying = rows.read(&self.options.budget)?.map(|batch| {
             let batch = batch?;
             let start = address;
             address += batch.num_rows() as u64;

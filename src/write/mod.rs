@@ -4,23 +4,25 @@
 //! and [`compact`] instead write the rows of some parts again, and put the new parts in their place.
 
 mod batch_spool;
+mod casting;
 mod changes;
 mod checkpoint;
 mod compact;
 mod destination;
 mod edit;
+mod file_writer;
 mod options;
 mod output;
-mod part;
 mod partitioned;
 mod reshape;
 mod settings;
+mod shared_scales;
 mod sort;
 mod version;
 
 pub(crate) use checkpoint::{Checkpoint, is_checkpoint, read_rows as read_checkpoint_rows};
 pub use compact::{CompactOptions, Compaction, compact};
-pub(crate) use destination::{Destination, WriteMode, needs_directory};
+pub(crate) use destination::{Destination, WriteMode};
 pub(crate) use edit::{Action, Assignment, Edit};
 pub use options::WriteOptions;
 #[cfg(feature = "cluster")]
@@ -28,4 +30,4 @@ pub(crate) use output::Output;
 pub use output::Report;
 #[cfg(feature = "cluster")]
 pub(crate) use settings::spelled_encodings;
-pub(crate) use version::TableVersion;
+pub(crate) use version::{TableVersion, needs_directory};

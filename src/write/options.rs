@@ -8,6 +8,7 @@ use hry_core::values::ValueType;
 use crate::error::{ensure, invalid};
 use crate::mapping::tensor_type::leaf_type;
 use crate::mapping::values::value_type;
+use crate::runtime::Budget;
 use crate::{Encodings, Format, Result, Storage};
 
 /// How the names of the settings of object stores start.
@@ -40,6 +41,7 @@ pub struct WriteOptions {
     pub(crate) untyped_keys: bool,
     /// Whether SQL gave settings for the object store with them, which stay in this process.
     pub(crate) has_storage_options: bool,
+    pub(crate) budget: Budget,
 }
 
 impl Default for WriteOptions {
@@ -56,6 +58,7 @@ impl Default for WriteOptions {
             temp_dir: None,
             untyped_keys: false,
             has_storage_options: false,
+            budget: Budget::default(),
         }
     }
 }

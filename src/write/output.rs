@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
-use super::destination::{Destination, WriteMode};
+use super::file_writer::file_writer;
 use super::options::WriteOptions;
-use super::part::Part;
 use super::partitioned;
 use super::reshape::Reshape;
 use crate::dataset::NewParts;
 use crate::error::Context;
+use crate::formats::BatchWriter;
 use crate::mapping::size::batch_bytes;
 use crate::store::{Location, Object, SpoolSpace, StagedFile};
 use crate::table::{BATCH_BYTES, Saving};
@@ -78,7 +78,8 @@ pub(crate) struct Output<'a> {
 
 /// A file that is being written.
 struct OpenPart {
-    part: Part,
+    file: StagedFile,
+    writer: Box<dyn BatchWriter>,
     first_row: u64,
     rows: u64,
     bytes: u64,
@@ -95,24 +96,23 @@ impl<'a> Output<'a> {
         Self {
             needs_file: matches!(target, Target::File { .. }),
             target,
+            space: SpoolSpace::new(scratch, &options.budget),
             options,
             blamed: location.to_string(),
-            space: SpoolSpace::new(scratch),
             progress: progress.clone(),
             report: Report::default(),
         }
     }
 
     pub(super) fn to_file(
-        destination: &'a Destination,
+        location: &'a Location,
+        overwrite: bool,
         sources: &'a [Arc<Object>],
+        options: WriteOptions,
         progress: &Progress,
     ) -> Self {
-        let Destination { location, format, mode, options, .. } = destination;
-        let target = Target::File { location, overwrite: *mode == WriteMode::Overwrite, sources };
-        let options =
-            WriteOptions { format: Some(*format), max_file_size: u64::MAX, ..options.clone() };
-        Self::new(target, location, options, progress)
+        let options = WriteOptions { max_file_size: u64::MAX, ..options };
+        Self::new(Target::File { location, overwrite, sources }, location, options, progress)
     }
 
     pub fn to_parts(parts: &'a mut NewParts, options: WriteOptions, progress: &Progress) -> Self {
@@ -152,7 +152,14 @@ impl<'a> Output<'a> {
         });
         match &self.options.partition_by.clone()[..] {
             [] => self.write_parts("", &reshape.schema, batches)?,
-            keys => partitioned::write(self, &reshape.schema, keys, batches)?,
+            keys => {
+                let typed = !self.options.untyped_keys;
+                let (schema, partitions) =
+                    partitioned::split(&reshape.schema, keys, typed, batches, &self.space)?;
+                for (directory, rows) in partitions {
+                    self.write_parts(&directory, &schema, rows.into_batches(Arc::clone(&schema)))?;
+                }
+            }
         }
         if self.needs_file && self.report.files == 0 {
             let empty = self.start("", &reshape.schema, 0)?;
@@ -192,15 +199,15 @@ impl<'a> Output<'a> {
     fn start(&mut self, directory: &str, schema: &SchemaRef, first_row: u64) -> Result<OpenPart> {
         let file = self.stage(directory)?;
         let encodings = &self.options.encodings;
-        let part = Part::new(file, self.format(), schema, encodings, &self.space, &self.progress)?;
-        Ok(OpenPart { part, first_row, rows: 0, bytes: 0 })
+        let writer =
+            file_writer(&file, self.format(), schema, encodings, &self.space, &self.progress)?;
+        Ok(OpenPart { file, writer, first_row, rows: 0, bytes: 0 })
     }
 
     fn finish(&mut self, open: OpenPart) -> Result<()> {
-        let finished = open.part.finish();
-        let (file, savings) =
-            finished.map_err(|error| error.renumber_row(&|row| open.first_row + row))?;
-        self.publish(file, savings, Some(open.rows))
+        let finished = open.writer.finish(&open.file);
+        let savings = finished.map_err(|error| error.renumber_row(&|row| open.first_row + row))?;
+        self.publish(open.file, savings, Some(open.rows))
     }
 
     /// Writes the rows to `directory`, and starts another part whenever one is full.
@@ -231,7 +238,9 @@ impl<'a> Output<'a> {
                 };
                 let room = (limit - current.bytes).min(2 * BATCH_BYTES as u64) / row_bytes;
                 let count = (room.max(1) as usize).min(batch.num_rows());
-                current.part.write(&batch.slice(0, count), count * row_bytes as usize)?;
+                let written =
+                    current.writer.write(&batch.slice(0, count), count * row_bytes as usize);
+                written.map_err(|error| error.renumber_row(&|row| current.first_row + row))?;
                 current.bytes += count as u64 * row_bytes;
                 current.rows += count as u64;
                 rows += count as u64;

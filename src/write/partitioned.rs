@@ -10,11 +10,11 @@ use arrow::row::{RowConverter, SortField};
 use indexmap::IndexMap;
 
 use super::batch_spool::BatchSpool;
-use super::output::Output;
 use crate::Result;
 use crate::dataset::hive;
 use crate::error::{Context, invalid};
 use crate::mapping::size::batch_bytes;
+use crate::store::SpoolSpace;
 
 /// Rows are gathered to this size before they are dealt out, so that shares are not tiny.
 const GATHERED_BYTES: usize = 32 << 20;
@@ -35,12 +35,15 @@ impl Partition {
     }
 }
 
-pub(super) fn write(
-    output: &mut Output,
+/// The columns of a part, and the directory and the rows of each partition. With `has_typed_keys`,
+/// the parts record the types of the keys in `names`.
+pub(super) fn split(
     schema: &SchemaRef,
     names: &[String],
+    has_typed_keys: bool,
     batches: impl Iterator<Item = Result<RecordBatch>>,
-) -> Result<()> {
+    space: &Arc<SpoolSpace>,
+) -> Result<(SchemaRef, Vec<(String, BatchSpool)>)> {
     let key = |name: &String| {
         schema.index_of(name).map_err(|_| invalid!("there is no column `{name}` to partition by"))
     };
@@ -48,7 +51,7 @@ pub(super) fn write(
     let others: Vec<_> =
         (0..schema.fields().len()).filter(|column| !keys.contains(column)).collect();
     let mut part_schema = hive::part_schema(schema, &keys)?;
-    if output.options.untyped_keys {
+    if !has_typed_keys {
         part_schema.metadata = hive::without_keys(&part_schema.metadata);
     }
     let part_schema = Arc::new(part_schema);
@@ -70,7 +73,7 @@ pub(super) fn write(
                         .in_column(schema.field(key).name())
                 };
                 let (directory, spool) =
-                    (keys.iter().map(name).collect::<Result<_>>()?, BatchSpool::new(&output.space));
+                    (keys.iter().map(name).collect::<Result<_>>()?, BatchSpool::new(space));
                 partitions
                     .insert(key.as_ref().into(), Partition { directory, rows: Vec::new(), spool });
             }
@@ -87,12 +90,5 @@ pub(super) fn write(
             (gathered, bytes) = (Vec::new(), 0);
         }
     }
-    for Partition { directory, spool, .. } in partitions.into_values() {
-        output.write_parts(
-            &directory,
-            &part_schema,
-            spool.into_batches(Arc::clone(&part_schema)),
-        )?;
-    }
-    Ok(())
+    Ok((part_schema, partitions.into_values().map(|one| (one.directory, one.spool)).collect()))
 }

@@ -12,7 +12,8 @@ use arrow::row::{RowConverter, SortField};
 
 use super::batch_spool::BatchSpool;
 use super::version::StoredRows;
-use crate::expr::semantics::floats::canonical_array;
+use crate::expr::kernels::floats::canonical_array;
+use crate::runtime::Budget;
 use crate::store::SpoolSpace;
 use crate::{Progress, Result};
 
@@ -27,7 +28,7 @@ fn ranks(files: &[StoredRows], keys: &[usize], progress: &Progress) -> Result<Ve
     let converter = RowConverter::new(keys.iter().map(field).collect())?;
     let mut rows = converter.empty_rows(0, 0);
     for file in files {
-        for batch in file.read_columns(keys)? {
+        for batch in file.read_columns(keys, &Budget::default())? {
             progress.check()?;
             let columns: Vec<_> =
                 batch?.columns().iter().map(canonical_array).collect::<Result<_, _>>()?;
@@ -58,7 +59,7 @@ pub(super) fn sorted(
 
     let mut rest = &ranks[..];
     for file in files {
-        for batch in file.read()? {
+        for batch in file.read(&Budget::default())? {
             progress.check()?;
             let batch = batch?;
             let own = rest.split_off(..batch.num_rows()).unwrap_or_default();

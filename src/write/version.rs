@@ -6,13 +6,13 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 
-use super::destination::needs_directory;
 use super::options::WriteOptions;
 use super::output::Output;
 use super::settings;
 use crate::dataset::{self, Base, Change, Dataset, ListedFile, OpenFiles, Transaction, hive};
 use crate::error::{Context, ensure, invalid};
 use crate::formats::Content;
+use crate::runtime::Budget;
 use crate::runtime::retry::retrying;
 use crate::scan::Scan;
 use crate::store::ReadOptions;
@@ -28,7 +28,7 @@ pub(crate) struct TableVersion {
     /// The columns that every file holds.
     common_columns: HashSet<String>,
     /// How new rows are written.
-    pub(super) options: WriteOptions,
+    pub options: WriteOptions,
 }
 
 /// The rows of one file, and what it takes to store them as they were.
@@ -46,6 +46,14 @@ pub(super) struct StoredRows {
     implied: Vec<usize>,
     scales: Vec<Scales>,
     dataset: Arc<Dataset>,
+}
+
+pub(crate) fn needs_directory(file: &str) -> String {
+    let directory = file.rsplit_once('.').map_or("data", |(stem, _)| stem);
+    let to = file.rsplit_once('.').map_or("hry", |(_, extension)| extension);
+    format!(
+        "rows can be inserted only into a directory, and changed only there; make one with `hry convert {file} {directory}/ --to {to}`"
+    )
 }
 
 /// The files' columns, as a declared table sees them, and then those that only it has.
@@ -184,16 +192,21 @@ impl StoredRows {
     pub fn read_columns(
         &self,
         columns: &[usize],
+        budget: &Budget,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
         Ok(Scan::new(Arc::clone(&self.dataset), Some(columns))?
-            .start(ReadOptions::default())?
+            .start(ReadOptions { budget: budget.clone(), ..ReadOptions::default() })?
             .blocking())
     }
 
     /// The rows, in [`Self::schema`].
-    pub fn read(self) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
+    pub fn read(
+        self,
+        budget: &Budget,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
         let mut start = 0;
-        let batches = self.read_columns(&Vec::from_iter(0..self.dataset.schema.fields().len()))?;
+        let batches =
+            self.read_columns(&Vec::from_iter(0..self.dataset.schema.fields().len()), budget)?;
         Ok(batches.map(move |batch| {
             let batch = batch?;
             let rows = start..start + batch.num_rows();

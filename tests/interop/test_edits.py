@@ -126,6 +126,18 @@ def test_kept_rows_are_not_quantized_again(storage):
     assert list(after.items()) == [(key, before[key]) for key in kept]
     assert stored_types() == types
 
+    hry.sql("INSERT OVERWRITE 'd/' SELECT *, id + 1 AS next FROM 'd/' WHERE id % 10 <> 0")
+    assert list(decoded().items()) == [(key, before[key]) for key in kept if key % 10 != 0]
+    assert stored_types() == types
+
+
+def test_rows_with_different_shared_scales_are_not_mixed():
+    emb = np.random.default_rng(0).standard_normal((2, 100, 8), np.float32)
+    for part in emb:
+        rows = {"id": np.arange(100), "emb": part}
+        hry.write("d/", rows, mode="append", quantize={"emb": "per_tensor_affine"})
+    assert "again" in error_of("sql", "INSERT OVERWRITE 'd/' SELECT * FROM 'd/' ORDER BY id")
+
 
 def test_codes_and_scales_keep_their_bytes_when_sorted():
     emb = np.random.default_rng(0).standard_normal((200, 64), np.float32)

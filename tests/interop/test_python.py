@@ -388,3 +388,32 @@ def test_notebooks_show_data_as_text():
         assert "<script" not in rows._repr_html_()
         assert "&lt;script&gt;" in rows._repr_html_()
     assert "double[50]" in repr(hry.open("t.hry"))
+
+
+@pytest.mark.parametrize("options", [{}, {"cast": {"v": "float16"}}], ids=str)
+def test_an_arrow_file_holds_nothing_that_its_rows_do_not_show(options):
+    secret = "Rumpelstiltskin is my name"
+    words = pa.array([secret, "shown", secret, None, secret])
+    is_hidden = pa.array([True, False, True, False, True])
+    numbers = np.frombuffer(b"Rumpel.." * 5, np.int64)
+    offsets = pa.array(range(6), pa.int32())
+
+    def hidden(values):
+        return pa.StructArray.from_arrays([values], ["x"], mask=is_hidden)
+
+    table = pa.table(
+        {
+            "number": pa.array(numbers, mask=np.ones(5, bool)),
+            "text": hidden(words),
+            "view": hidden(words.cast(pa.string_view())),
+            "category": hidden(words.dictionary_encode()),
+            "list": pa.ListArray.from_arrays(offsets, words.dictionary_encode(), mask=is_hidden),
+            "fixed": pa.FixedSizeListArray.from_arrays(words, 1, mask=is_hidden),
+            "v": pa.ListArray.from_arrays(offsets, [1e30, 1, 1e30, 2, 1e30], mask=is_hidden),
+        }
+    ).slice(0, 4)
+    hry.write("t.arrow", table, **options)
+    assert b"Rumpel" not in Path("t.arrow").read_bytes()
+    written = pa.ipc.open_file("t.arrow").read_all()
+    written.validate(full=True)
+    assert written.to_pylist() == table.to_pylist()

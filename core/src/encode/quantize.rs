@@ -23,6 +23,17 @@ pub(super) fn extend((least, greatest): Extent, values: &[f64]) -> Extent {
     (-f32::from_bits(negative), f32::from_bits(positive))
 }
 
+/// A scale next to `scale` that is chosen again when the values that it decodes to are quantized,
+/// as they are when a query copies them. `levels` are those of the two ends of the `extent`.
+fn repeatable(scale: f32, levels: [f32; 2], extent: [f32; 2]) -> f32 {
+    let decoded = |scale: f32| levels.map(|level| scale * level);
+    let first_that_gives = |ends: [f32; 2]| {
+        let near = (-3..=3).map(|step| f32::from_bits(scale.to_bits().wrapping_add_signed(step)));
+        near.filter(|scale| scale.is_normal()).find(|&scale| decoded(scale) == ends)
+    };
+    first_that_gives(extent).or_else(|| first_that_gives(decoded(scale))).unwrap_or(scale)
+}
+
 impl QuantizeSpec {
     fn code_range(&self) -> (f64, f64) {
         match (self.storage.integer_range(), Minifloat::of(self.storage)) {
@@ -62,7 +73,9 @@ impl QuantizeSpec {
             }
             _ if self.has_zero_points() => {
                 let scale = usable(greatest - least, max_code - min_code);
-                (scale, (min_code - least / f64::from(scale)).round().min(max_code) as i32)
+                let zero_point = (min_code - least / f64::from(scale)).round().min(max_code);
+                let levels = [min_code, max_code].map(|code| (code - zero_point) as f32);
+                (repeatable(scale, levels, [least as f32, greatest as f32]), zero_point as i32)
             }
             _ => (usable(largest, max_code), 0),
         }

@@ -8,7 +8,6 @@ use arrow::datatypes::Field;
 use datafusion::logical_expr::ScalarUDF;
 use hry_core::kernels::{Metric, PairSums, Query};
 use hry_core::values::Decoder;
-use rayon::prelude::*;
 
 use super::operand::{Operand, Output};
 use super::{Operation, TensorFunction};
@@ -17,7 +16,7 @@ use crate::error::ensure;
 use crate::mapping::dense_tensor;
 use crate::mapping::rows::{Shapes, TensorRows};
 use crate::mapping::values::Numbers;
-use crate::runtime::process::on_all_cores;
+use crate::runtime::workers::compute;
 
 pub(crate) fn metric_of(function: &ScalarUDF) -> Option<Metric> {
     if let Operation::Distance(metric) =
@@ -144,15 +143,13 @@ fn of_stored(metric: Metric, left: Option<Decoder>, right: Option<Decoder>) -> R
     const PIECE: u64 = 1 << 14;
     let Some((left, right)) = left.zip(right) else { return Ok(f64::NAN) };
     check_shapes([left.shape(), right.shape()], [left.len(), right.len()])?;
-    let piece = |index: u64| {
-        let range = index * PIECE..left.len().min((index + 1) * PIECE);
+    let count = left.len().div_ceil(PIECE) as usize;
+    let piece = move |index| {
+        let start = index as u64 * PIECE;
+        let range = start..left.len().min(start + PIECE);
         PairSums::of(left.decode(range.clone()).values(), right.decode(range).values())
     };
     let mut sums = PairSums::default();
-    on_all_cores(|| {
-        (0..left.len().div_ceil(PIECE)).into_par_iter().map(piece).collect::<Vec<_>>()
-    })?
-    .iter()
-    .for_each(|piece| sums.merge(piece));
+    compute(count, piece)?.iter().for_each(|piece| sums.merge(piece));
     Ok(sums.finish(metric))
 }

@@ -9,7 +9,6 @@ use arrow::datatypes::{DataType, Field};
 use datafusion::common::ScalarValue;
 use hry_core::kernels::{Detail, Reduction, Summary};
 use hry_core::values::{Decoder, ValueType};
-use rayon::prelude::*;
 
 use super::operand::{Operand, Output, axis, each, integers};
 use crate::Result;
@@ -17,7 +16,7 @@ use crate::error::{ensure, invalid};
 use crate::mapping::rows::{Shapes, TensorRows};
 use crate::mapping::tensor_type::permute;
 use crate::mapping::values::{Numbers, data_type};
-use crate::runtime::process::on_all_cores;
+use crate::runtime::workers::compute;
 
 /// Values that one core summarizes at a time.
 const PIECE: u64 = 1 << 20;
@@ -128,13 +127,17 @@ fn along_axis(reduction: Reduction, rows: TensorRows, along: i64) -> Result<Tens
     })
 }
 
-fn pieces(decoder: &Decoder) -> impl IndexedParallelIterator<Item = std::ops::Range<u64>> + use<> {
+fn summary_of(decoder: Decoder) -> Result<Summary> {
     let len = decoder.len();
     // A sparse tensor can be vast, and then long pieces cost no more than short ones.
     let step = PIECE.max(len >> 16);
-    (0..len.div_ceil(step) as usize)
-        .into_par_iter()
-        .map(move |index| index as u64 * step..len.min((index as u64 + 1) * step))
+    let piece = move |index| {
+        let start = index as u64 * step;
+        decoder.summarize(start..len.min(start + step), Detail::Full)
+    };
+    let mut whole = Summary::default();
+    compute(len.div_ceil(step) as usize, piece)?.iter().for_each(|piece| whole.merge(piece));
+    Ok(whole)
 }
 
 /// One pass over each stored tensor.
@@ -142,17 +145,7 @@ pub(super) fn summarize(operand: Operand) -> Result<ArrayRef> {
     let Operand::Stored(tensors) = operand else {
         return Err(invalid!("it takes the catalog's `tensor`"));
     };
-    let summaries = each(&tensors, |tensor| {
-        let (decoder, mut whole) = (tensor.decoder()?, Summary::default());
-        if decoder.len() <= PIECE {
-            return Ok(Some(decoder.summarize(0..decoder.len(), Detail::Full)));
-        }
-        let summarize = |range| decoder.summarize(range, Detail::Full);
-        on_all_cores(|| pieces(&decoder).map(summarize).collect::<Vec<_>>())?
-            .iter()
-            .for_each(|piece| whole.merge(piece));
-        Ok(Some(whole))
-    })?;
+    let summaries = each(&tensors, |tensor| summary_of(tensor.decoder()?).map(Some))?;
     let mut columns = Vec::new();
     for (name, reduction) in SUMMARY {
         let results: Float64Array =

@@ -16,8 +16,8 @@ use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+use crate::expr::kernels::time::tick;
 use crate::expr::semantics::internal::map_array;
-use crate::expr::semantics::time::tick;
 
 pub(crate) fn timezone() -> ScalarUDF {
     Timezone { signature: Signature::user_defined(Volatility::Immutable) }.into()

@@ -17,7 +17,7 @@ use datafusion::logical_expr::{
 };
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 
-use super::floats::{Float, canonical_array};
+use crate::expr::kernels::floats::{Float, canonical_array};
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct FloatExtreme {

@@ -5,8 +5,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, make_array};
-use arrow::datatypes::{ArrowPrimitiveType, DataType, Float16Type, Float32Type, Float64Type};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, JoinConstraint, Result, ScalarValue};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
@@ -15,11 +13,10 @@ use datafusion::logical_expr::{
     BinaryExpr, Distinct, Expr, Filter, LogicalPlan, LogicalPlanBuilder, Operator, Projection,
     SortExpr, Subquery, col,
 };
-use half::f16;
 
 use super::internal::Internal;
 use super::{all_columns, type_of};
-use crate::mapping::tensor_type::contains_type;
+use crate::expr::kernels::floats::{canonical_array, has_floats};
 
 /// Functions that compare their arguments, or the elements of them.
 const COMPARING_FUNCTIONS: [&str; 21] = [
@@ -45,58 +42,6 @@ const COMPARING_FUNCTIONS: [&str; 21] = [
     "percentile_cont",
     "quantile_cont",
 ];
-
-pub(super) trait Float: Copy {
-    fn canonical(self) -> Self;
-    fn is_canonical(self) -> bool;
-}
-
-macro_rules! float {
-    ($float:ty, $zero:expr) => {
-        impl Float for $float {
-            fn canonical(self) -> Self {
-                // Adding zero turns the negative zero into the positive.
-                if self.is_nan() { Self::NAN } else { self + $zero }
-            }
-
-            fn is_canonical(self) -> bool {
-                self.to_bits() == self.canonical().to_bits()
-            }
-        }
-    };
-}
-
-float!(f16, f16::ZERO);
-float!(f32, 0.0);
-float!(f64, 0.0);
-
-pub(super) fn has_floats(data_type: &DataType) -> bool {
-    contains_type(data_type, &DataType::is_floating)
-}
-
-pub(crate) fn canonical_array(array: &ArrayRef) -> Result<ArrayRef> {
-    fn flat<T: ArrowPrimitiveType<Native: Float>>(array: &ArrayRef) -> ArrayRef {
-        let floats = array.as_primitive::<T>();
-        // Without an early exit, the test is vectorized.
-        if floats.values().iter().fold(true, |all, value| all & value.is_canonical()) {
-            return Arc::clone(array);
-        }
-        Arc::new(floats.unary::<_, T>(Float::canonical))
-    }
-    Ok(match array.data_type() {
-        DataType::Float16 => flat::<Float16Type>(array),
-        DataType::Float32 => flat::<Float32Type>(array),
-        DataType::Float64 => flat::<Float64Type>(array),
-        nested if has_floats(nested) => {
-            let data = array.to_data();
-            let child =
-                |child: &_| Ok(canonical_array(&make_array(Clone::clone(child)))?.to_data());
-            let children = data.child_data().iter().map(child).collect::<Result<_>>()?;
-            make_array(data.into_builder().child_data(children).build()?)
-        }
-        _ => Arc::clone(array),
-    })
-}
 
 fn make_canonical(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
     match expr {

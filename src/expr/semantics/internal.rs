@@ -10,10 +10,10 @@ use datafusion::logical_expr::{
     Volatility,
 };
 
-use super::integers::{self, Arithmetic};
-use super::texts::{self, Reading};
-use super::time::{self, Rounding};
-use super::{floats, intervals, ordering, structs};
+use crate::expr::kernels::integers::{self, Arithmetic};
+use crate::expr::kernels::texts::{self, Reading};
+use crate::expr::kernels::time::{self, Rounding};
+use crate::expr::kernels::{floats, intervals, ordering, sample_keys, structs};
 use crate::mapping::values::rebased;
 
 /// Each gives the type of its last argument, unless it says otherwise.
@@ -148,7 +148,7 @@ impl ScalarUDFImpl for InternalFunction {
             (
                 Internal::SampleKey,
                 [ColumnarValue::Scalar(ScalarValue::UInt64(Some(seed))), rows],
-            ) => map_array(rows, |rows| Ok(super::sample_keys::keys(*seed, rows))),
+            ) => map_array(rows, |rows| Ok(sample_keys::keys(*seed, rows))),
             (Internal::OrderKey, [value]) => {
                 map_array(value, |values| Ok(Arc::new(ordering::order_keys(values)?)))
             }

@@ -5,9 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit};
-use arrow::error::ArrowError;
+use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, JoinConstraint, Result};
 use datafusion::functions_aggregate::first_last::first_value;
@@ -19,23 +17,7 @@ use datafusion::logical_expr::{
 use super::floats::is_comparison;
 use super::internal::Internal;
 use super::{all_columns, type_of};
-
-const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
-const NANOSECONDS_PER_DAY: i64 = 86_400_000_000_000;
-
-/// The same lengths, as whole days and less than a day.
-pub(super) fn in_days(array: &ArrayRef) -> Result<ArrayRef> {
-    let normalize = |interval: IntervalMonthDayNano| {
-        let days = i64::from(interval.months) * 30
-            + i64::from(interval.days)
-            + interval.nanoseconds.div_euclid(NANOSECONDS_PER_DAY);
-        let too_long = |_| ArrowError::ArithmeticOverflow(format!("{days} days are too many"));
-        let rest = interval.nanoseconds.rem_euclid(NANOSECONDS_PER_DAY);
-        Ok::<_, ArrowError>(IntervalMonthDayNano::new(0, days.try_into().map_err(too_long)?, rest))
-    };
-    let intervals = array.as_primitive::<IntervalMonthDayNanoType>();
-    Ok(Arc::new(intervals.try_unary::<_, IntervalMonthDayNanoType, _>(normalize)?))
-}
+use crate::expr::kernels::intervals::INTERVAL;
 
 fn is_interval(expr: &Expr, schema: &DFSchema) -> bool {
     matches!(type_of(expr, schema), DataType::Interval(_))

@@ -27,7 +27,6 @@ pub(crate) mod internal;
 mod intervals;
 mod lists;
 mod ordering;
-mod sample_keys;
 mod sliding;
 mod structs;
 pub(crate) mod subqueries;
@@ -38,7 +37,7 @@ pub(crate) mod time;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
@@ -147,6 +146,10 @@ pub(crate) fn input_schema(plan: &LogicalPlan) -> Result<DFSchemaRef> {
     })
 }
 
+fn is_leaf(expr: &Expr) -> bool {
+    matches!(expr, Expr::Column(_) | Expr::Literal(..))
+}
+
 /// Applies `rewrite` to every operator and call of one node, from the leaves up, keeping names.
 pub(crate) fn rewrite_expressions(
     plan: LogicalPlan,
@@ -155,10 +158,17 @@ pub(crate) fn rewrite_expressions(
     let schema = input_schema(&plan)?;
     map_named_expressions(plan, |expr| {
         let rewrite_part = |part| match part {
-            Expr::Column(_) | Expr::Literal(..) => Ok(Transformed::no(part)),
+            _ if is_leaf(&part) => Ok(Transformed::no(part)),
             _ => rewrite(part, &schema).map(Transformed::yes),
         };
-        Ok(expr.transform_up(rewrite_part)?.data)
+        // Walking a long list of values, only to rebuild it, would show in the time of a lookup.
+        let skip_values = |part: Expr| match &part {
+            Expr::InList(test) if is_leaf(&test.expr) && test.list.iter().all(is_leaf) => {
+                Ok(Transformed::new(part, false, TreeNodeRecursion::Jump))
+            }
+            _ => Ok(Transformed::no(part)),
+        };
+        Ok(expr.transform_down_up(skip_values, rewrite_part)?.data)
     })
 }
 
@@ -174,7 +184,7 @@ pub(crate) fn map_named_expressions(
     let names = NamePreserver::new(&plan);
     let has_names = !matches!(plan, LogicalPlan::Sort(_) | LogicalPlan::Values(_));
     let mut named = |expr: Expr| {
-        if matches!(expr, Expr::Column(_) | Expr::Literal(..)) {
+        if is_leaf(&expr) {
             return Ok(Transformed::no(expr));
         }
         let name = has_names.then(|| names.save(&expr));

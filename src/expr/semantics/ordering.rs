@@ -6,9 +6,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BinaryArray};
-use arrow::compute::{SortOptions, interleave};
-use arrow::datatypes::{DataType, IntervalUnit};
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
@@ -20,9 +19,9 @@ use datafusion::logical_expr::{
 };
 
 use super::internal::Internal;
-use super::{all_columns, floats, intervals, type_of};
-
-const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+use super::{all_columns, type_of};
+use crate::expr::kernels::intervals::INTERVAL;
+use crate::expr::kernels::ordering::order_keys;
 
 /// Whether `min`, `max`, `least` and `greatest` of this type must go by [`order_keys`].
 pub(super) fn has_own_order(data_type: &DataType) -> bool {
@@ -31,33 +30,6 @@ pub(super) fn has_own_order(data_type: &DataType) -> bool {
 
 fn is_composite(data_type: &DataType) -> bool {
     data_type.is_nested() && RowConverter::supports_fields(&[SortField::new(data_type.clone())])
-}
-
-/// Bytes that are in the order of `values`, and NULL where those are.
-pub(super) fn order_keys(values: &ArrayRef) -> Result<BinaryArray> {
-    let values = match *values.data_type() {
-        INTERVAL => intervals::in_days(values)?,
-        _ => floats::canonical_array(values)?,
-    };
-    let order = SortOptions { descending: false, nulls_first: false };
-    let converter =
-        RowConverter::new(vec![SortField::new_with_options(values.data_type().clone(), order)])?;
-    let nulls = values.logical_nulls();
-    let (offsets, bytes, _) = converter.convert_columns(&[values])?.try_into_binary()?.into_parts();
-    Ok(BinaryArray::new(offsets, bytes, nulls))
-}
-
-/// In each row, the greatest or the least of `arrays` that is not NULL.
-pub(super) fn extreme(arrays: &[ArrayRef], is_max: bool) -> Result<ArrayRef> {
-    let keys = arrays.iter().map(order_keys).collect::<Result<Vec<_>>>()?;
-    let pick = |row| {
-        let present = (0..keys.len()).filter(|&argument| keys[argument].is_valid(row));
-        let key = |&argument: &usize| keys[argument].value(row);
-        let chosen = if is_max { present.max_by_key(key) } else { present.min_by_key(key) };
-        (chosen.unwrap_or(0), row)
-    };
-    let picks: Vec<_> = (0..arrays[0].len()).map(pick).collect();
-    Ok(interleave(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &picks)?)
 }
 
 fn by_key<'a>(operands: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) {

@@ -7,26 +7,16 @@ use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
-use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
+use parquet::schema::types::ColumnDescPtr;
 
 use super::chunks::Chunks;
 use super::deltas::Deltas;
 use super::row_limit::RowLimit;
-use super::sections::{Sections, truncated};
+use super::sections::{Sections, truncated, value_bytes};
 use super::stored_pages::StoredPages;
 use crate::Result;
 use crate::error::ensure;
 use crate::table::max_row_bytes;
-
-/// About how many bytes a value of this leaf decodes to, besides any text.
-pub(super) fn value_bytes(leaf: &ColumnDescriptor) -> u64 {
-    match leaf.physical_type() {
-        Type::BOOLEAN => 1,
-        Type::INT32 | Type::FLOAT => 4,
-        Type::FIXED_LEN_BYTE_ARRAY => leaf.type_length().max(0) as u64,
-        _ => 8,
-    }
-}
 
 pub(super) struct Pages {
     reader: SerializedPageReader<StoredPages>,

@@ -9,8 +9,8 @@ use parquet::column::page::Page;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescriptor;
 
-use super::pages::value_bytes;
 use super::runs::{self, Run};
+use super::sections::value_bytes;
 use super::sections::{Sections, level_bits};
 use crate::Result;
 use crate::error::ensure;

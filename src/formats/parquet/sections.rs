@@ -1,6 +1,6 @@
 //! The three parts of a data page.
 
-use parquet::basic::Encoding;
+use parquet::basic::{Encoding, Type};
 use parquet::column::page::Page;
 use parquet::schema::types::ColumnDescriptor;
 
@@ -56,4 +56,14 @@ fn take_levels<'a>(
         (count as usize * level_bits(max_level)).div_ceil(8)
     };
     bytes.split_off(..length)
+}
+
+/// About how many bytes a value of this leaf decodes to, besides any text.
+pub(super) fn value_bytes(leaf: &ColumnDescriptor) -> u64 {
+    match leaf.physical_type() {
+        Type::BOOLEAN => 1,
+        Type::INT32 | Type::FLOAT => 4,
+        Type::FIXED_LEN_BYTE_ARRAY => leaf.type_length().max(0) as u64,
+        _ => 8,
+    }
 }

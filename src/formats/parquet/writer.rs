@@ -3,7 +3,6 @@
 use std::collections::{HashMap, VecDeque};
 use std::io::Write;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 
@@ -18,13 +17,15 @@ use parquet::schema::types::SchemaDescriptor;
 
 use super::page_writer::{self, Chunk};
 use crate::Result;
-use crate::error::{Context, ensure, invalid};
-use crate::formats::dictionary;
+use crate::error::{Context, ensure};
+use crate::formats::{BatchWriter, dictionary};
 use crate::mapping::tensor_type::{map_children, retyped};
 use crate::mapping::values::cast;
 use crate::mapping::{sections, stored};
-use crate::runtime::pipeline::cores;
-use crate::store::StagedWriter;
+use crate::runtime::pipeline::Pipeline;
+use crate::runtime::workers::cores;
+use crate::store::{StagedFile, StagedWriter};
+use crate::table::Saving;
 
 const ROW_GROUP_BYTES: usize = 15 << 20;
 const ROW_GROUP_ROWS: usize = 1 << 20;
@@ -49,7 +50,7 @@ pub(crate) struct ParquetWriter {
     open_bytes: usize,
     /// The entries that the open row group uses of each dictionary with narrow keys.
     categories: HashMap<usize, Option<ArrayRef>>,
-    in_flight: VecDeque<JoinHandle<Result<Vec<Encoded>>>>,
+    in_flight: VecDeque<Pipeline<Vec<Encoded>>>,
 }
 
 /// Parquet has no seconds and no 64-bit dates, and other readers would see plain integers.
@@ -104,22 +105,6 @@ impl ParquetWriter {
         })
     }
 
-    /// `bytes` is the size of the batch's values.
-    pub fn write(&mut self, batch: &RecordBatch, bytes: usize) -> Result<()> {
-        if !self.admit_categories(batch)? {
-            self.start_group();
-            self.admit_categories(batch)?;
-        }
-        self.open.push(batch.clone());
-        self.open_bytes += bytes;
-        if self.open_bytes >= ROW_GROUP_BYTES
-            || self.open.iter().map(RecordBatch::num_rows).sum::<usize>() >= ROW_GROUP_ROWS
-        {
-            self.start_group();
-        }
-        self.drain(cores().min(MAX_GROUPS_IN_FLIGHT))
-    }
-
     /// Says whether the open row group's dictionaries, with this batch, still fit their keys.
     fn admit_categories(&mut self, batch: &RecordBatch) -> Result<bool> {
         let mut fits = true;
@@ -140,22 +125,21 @@ impl ParquetWriter {
         Ok(fits)
     }
 
-    fn start_group(&mut self) {
+    fn start_group(&mut self) -> Result<()> {
         let (encoder, batches) = (Arc::clone(&self.encoder), std::mem::take(&mut self.open));
         self.open_bytes = 0;
         self.categories.clear();
         if batches.iter().any(|batch| batch.num_rows() > 0) {
-            self.in_flight.push_back(std::thread::spawn(move || encoder.encode(&batches)));
+            self.in_flight.push_back(Pipeline::start(move || encoder.encode(&batches))?);
         }
+        Ok(())
     }
 
     fn drain(&mut self, keep: usize) -> Result<()> {
         while self.in_flight.len() > keep
             && let Some(group) = self.in_flight.pop_front()
         {
-            let chunks = group
-                .join()
-                .map_err(|_| invalid!("the parquet crate cannot write these columns"))??;
+            let chunks = group.wait()?;
             let mut group = self.file.next_row_group()?;
             for chunk in chunks {
                 match chunk {
@@ -167,12 +151,30 @@ impl ParquetWriter {
         }
         Ok(())
     }
+}
 
-    pub fn finish(mut self) -> Result<()> {
-        self.start_group();
+impl BatchWriter for ParquetWriter {
+    fn write(&mut self, batch: &RecordBatch, bytes: usize) -> Result<()> {
+        if !self.admit_categories(batch)? {
+            self.start_group()?;
+            self.admit_categories(batch)?;
+        }
+        self.open.push(batch.clone());
+        self.open_bytes += bytes;
+        if self.open_bytes >= ROW_GROUP_BYTES
+            || self.open.iter().map(RecordBatch::num_rows).sum::<usize>() >= ROW_GROUP_ROWS
+        {
+            self.start_group()?;
+        }
+        self.drain(cores().min(MAX_GROUPS_IN_FLIGHT))
+    }
+
+    fn finish(mut self: Box<Self>, _: &StagedFile) -> Result<Vec<Saving>> {
+        self.start_group()?;
         self.drain(0)?;
         self.file.finish()?;
-        Ok(self.file.inner_mut().flush()?)
+        self.file.inner_mut().flush()?;
+        Ok(Vec::new())
     }
 }
 

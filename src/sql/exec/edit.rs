@@ -48,9 +48,9 @@ impl DataSink for EditSink {
         context: &Arc<TaskContext>,
     ) -> Result<u64> {
         let edit = self.edit.clone();
-        let temp_dir = HurrayOptions::of(context.session_config().options()).temp_dir;
+        let options = HurrayOptions::writing(context, &edit.table.options);
         consume(data, move |changes, progress| {
-            edit.run(changes, temp_dir.map(Into::into), progress).in_file(&edit.table.dataset.name)
+            edit.run(changes, options, progress).in_file(&edit.table.dataset.name)
         })
         .await
     }

@@ -108,7 +108,7 @@ impl ExecutionPlan for FetchExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let options = HurrayOptions::of(context.session_config().options()).reading(&self.options);
+        let options = HurrayOptions::reading(&context, &self.options);
         let node = Arc::new((self.clone(), options));
         let batches = self.input.execute(partition, context)?.and_then(move |batch| {
             let node = Arc::clone(&node);

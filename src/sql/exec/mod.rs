@@ -13,5 +13,5 @@ pub(crate) use cancel::{cancellable, consume};
 pub(crate) use edit::edit_target;
 pub(crate) use numbered::NumberedExec;
 pub(crate) use scan::ScanExec;
-pub(crate) use sink::{CopyRule, FileType, TableSink};
+pub(crate) use sink::TableSink;
 pub(crate) use target::Target;

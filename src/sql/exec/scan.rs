@@ -260,8 +260,7 @@ impl ExecutionPlan for ScanExec {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let scan = self.scan.clone();
-        let options =
-            HurrayOptions::of(context.session_config().options()).reading(&self.read_options());
+        let options = HurrayOptions::reading(&context, &self.read_options());
         let batch_size = context.session_config().batch_size();
         let limited = self.copies_slices(&context);
         let baseline = BaselineMetrics::new(&self.metrics, partition);

@@ -19,10 +19,7 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    pub(super) fn new(
-        schema: SchemaRef,
-        add_sink: impl Fn(Plan) -> Plan + Send + Sync + 'static,
-    ) -> Self {
+    pub fn new(schema: SchemaRef, add_sink: impl Fn(Plan) -> Plan + Send + Sync + 'static) -> Self {
         Self { schema, add_sink: Box::new(add_sink) }
     }
 }

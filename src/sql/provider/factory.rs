@@ -18,6 +18,7 @@ use datafusion::sql::sqlparser::ast::{ObjectName, ObjectNamePart, TableFactor};
 use super::plans::follow_writes;
 use super::{HurrayTable, Origin};
 use crate::Storage;
+use crate::runtime::workers::in_place;
 use crate::sql::blocking;
 use crate::write::WriteOptions;
 
@@ -79,7 +80,7 @@ impl RelationPlanner for Factory {
     ) -> Result<RelationPlanning> {
         if let TableFactor::Table { name, alias, args: None, .. } = &relation {
             if let Some(path) = bare_path(name) {
-                let source = provider_as_source(open_path(&self.0, path)?);
+                let source = provider_as_source(in_place(|| open_path(&self.0, path))?);
                 let plan =
                     LogicalPlanBuilder::scan(TableReference::bare(path), source, None)?.build()?;
                 return Ok(RelationPlanning::Planned(

@@ -9,6 +9,7 @@ use super::{HurrayTable, Origin, PREFERRED, View};
 use crate::dataset::DataFiles;
 use crate::dataset::catalog;
 use crate::runtime::retry::retrying;
+use crate::runtime::workers::in_place;
 use crate::{Format, Storage};
 
 pub(in crate::sql) const TABLE_FUNCTIONS: [(&str, View); 3] = [
@@ -58,6 +59,6 @@ impl TableFunctionImpl for ViewFunction {
                 Some(origin),
             ))
         };
-        Ok(Arc::new(retrying(open)?))
+        Ok(Arc::new(in_place(|| retrying(open))?))
     }
 }

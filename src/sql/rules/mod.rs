@@ -1,5 +1,6 @@
 //! What we add to DataFusion's planning, and what we take from it.
 
+mod copy;
 mod dynamic_filters;
 mod hoist;
 mod literals;
@@ -16,6 +17,7 @@ pub(crate) mod wide_rows;
 
 use std::sync::Arc;
 
+pub(super) use copy::FileType;
 use datafusion::execution::SessionStateBuilder;
 #[cfg(feature = "cluster")]
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -24,7 +26,6 @@ use datafusion::physical_plan::ExecutionPlan;
 pub(crate) use optimizer::finish_logical_plan;
 pub(crate) use passthrough::{Passthrough, Purpose};
 
-use super::exec::CopyRule;
 use super::sample::SamplePlanner;
 use super::statement::ValuesPlanner;
 use crate::expr::semantics::ExactValues;
@@ -55,7 +56,8 @@ pub(super) fn install(builder: &mut SessionStateBuilder, storage: &Storage, form
     analyzers.insert(0, Arc::new(OuterTypes));
     analyzers.push(Arc::new(hoist::HoistComputations));
     analyzers.push(Arc::new(ExactValues));
-    analyzers.push(Arc::new(CopyRule { storage: storage.clone(), formats: formats.to_vec() }));
+    analyzers
+        .push(Arc::new(copy::CopyRule { storage: storage.clone(), formats: formats.to_vec() }));
     optimizer::install(builder);
 
     let physical = &mut builder.physical_optimizers().get_or_insert_default().rules;

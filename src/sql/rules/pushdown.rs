@@ -6,8 +6,7 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::{BinaryExpr, Column, LambdaExpr, lit};
+use datafusion::physical_expr::expressions::{BinaryExpr, Column, lit};
 use datafusion::physical_expr::utils::{collect_columns, split_conjunction};
 use datafusion::physical_expr::window::StandardWindowExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -16,18 +15,14 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowUDFExpr};
 
-use super::{Plan, top_k};
+use super::Plan;
+use super::top_k::{self, has_lambda};
 use crate::scan::Scan;
 use crate::sql::HurrayOptions;
 use crate::sql::exec::ScanExec;
 
 #[derive(Debug)]
 pub(super) struct PushIntoScans;
-
-/// A lambda's variables are numbered after the columns of the plan that it was made for.
-pub(super) fn has_lambda(expr: &Arc<dyn PhysicalExpr>) -> bool {
-    expr.exists(|expr| Ok(expr.is::<LambdaExpr>())).unwrap_or(true)
-}
 
 fn merge_projection(projection: &ProjectionExec) -> Result<Option<Plan>> {
     let Some(scan) = projection.input().downcast_ref::<ScanExec>() else { return Ok(None) };

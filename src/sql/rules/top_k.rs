@@ -8,7 +8,8 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::physical_expr::expressions::Column;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::physical_expr::expressions::{Column, LambdaExpr};
 use datafusion::physical_expr::projection::ProjectionExpr;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr};
@@ -19,7 +20,6 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 
 use super::Plan;
-use super::pushdown::has_lambda;
 use crate::scan::{Top, without_wrappers};
 use crate::sql::HurrayOptions;
 use crate::sql::exec::ScanExec;
@@ -54,6 +54,11 @@ fn replace_below(node: &Plan, replace: &Replace) -> Result<Option<Plan>> {
         None => None,
     };
     sorted.map(|sorted| replace_children_if_necessary(Arc::clone(node), vec![sorted])).transpose()
+}
+
+/// A lambda's variables are numbered after the columns of the plan that it was made for.
+pub(super) fn has_lambda(expr: &Arc<dyn PhysicalExpr>) -> bool {
+    expr.exists(|expr| Ok(expr.is::<LambdaExpr>())).unwrap_or(true)
 }
 
 fn column(plan: &Plan, index: usize) -> ProjectionExpr {

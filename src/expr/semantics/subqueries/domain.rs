@@ -14,7 +14,7 @@ use datafusion::logical_expr::{
 };
 
 use super::repeatable::covering_rows;
-use crate::expr::semantics::floats::has_floats;
+use crate::expr::kernels::floats::has_floats;
 use crate::expr::semantics::{all_columns, map_named_expressions, type_of};
 
 /// The aggregates that give 0 for no rows. All others give NULL.

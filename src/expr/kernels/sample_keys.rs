@@ -12,7 +12,7 @@ fn mix(mut bits: u64) -> u64 {
     bits ^ (bits >> 31)
 }
 
-pub(super) fn keys(seed: u64, rows: &ArrayRef) -> ArrayRef {
+pub(crate) fn keys(seed: u64, rows: &ArrayRef) -> ArrayRef {
     let start = mix(seed);
     let key = |row: u64| mix(start.wrapping_add(row.wrapping_mul(0x9E37_79B9_7F4A_7C15)));
     Arc::new(rows.as_primitive::<UInt64Type>().unary::<_, UInt64Type>(key))
