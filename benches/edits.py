@@ -26,7 +26,7 @@ from timing import sync_to_disk, time_query
 ROWS = 500_000
 CHANGED_ROWS = 100
 PARTS = 100
-EDITS = 3
+EDITS = 9
 
 
 def show(work: str, ours: float, theirs: float) -> None:
@@ -63,16 +63,20 @@ def on_s3(minio: Path, scratch: Path, rows: pa.Table) -> None:
         show(f"Append {len(rows)} rows, 30 ms a request", hry_time, lance_time)
 
 
-def time_edits(edit: Callable[[list[int]], object], directory: Path, first_id: int) -> float:
-    """The median time to change rows from all over the table, and have that on the disk."""
-    samples = []
+def time_edits(edits: dict[Path, Callable[[list[int]], object]], first_id: int) -> list[float]:
+    """The median time of each edit to change rows all over its table, and have that on the disk.
+
+    The engines take turns, since the speed of a disk drifts.
+    """
+    samples: dict[Path, list[float]] = {directory: [] for directory in edits}
     for start in range(first_id, first_id + EDITS):
-        os.sync()
-        began = time.perf_counter()
-        edit(list(range(start, ROWS, ROWS // CHANGED_ROWS)))
-        sync_to_disk(directory)
-        samples.append(time.perf_counter() - began)
-    return statistics.median(samples)
+        for directory, edit in edits.items():
+            os.sync()
+            began = time.perf_counter()
+            edit(list(range(start, ROWS, ROWS // CHANGED_ROWS)))
+            sync_to_disk(directory)
+            samples[directory].append(time.perf_counter() - began)
+    return [statistics.median(times) for times in samples.values()]
 
 
 def on_disk(scratch: Path, source: Path, rows: pa.Table) -> None:
@@ -101,8 +105,7 @@ def on_disk(scratch: Path, source: Path, rows: pa.Table) -> None:
         hry.write(scratch / "new.hry", with_ids(ids), overwrite=True)
         hry.sql(f"""
             MERGE INTO '{ours}/' t USING '{scratch}/new.hry' s ON t.id = s.id
-            WHEN MATCHED THEN UPDATE SET label = s.label, score = s.score, emb = s.emb
-            WHEN NOT MATCHED THEN INSERT VALUES (s.id, s.label, s.score, s.emb)""")
+            WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *""")
 
     def lance_upsert(ids: list[int]) -> None:
         merge = lance.dataset(theirs).merge_insert("id")
@@ -110,9 +113,8 @@ def on_disk(scratch: Path, source: Path, rows: pa.Table) -> None:
         purge()
 
     size = f"{CHANGED_ROWS} of {ROWS:,} rows, synced"
-    show(f"Delete {size}", time_edits(hry_delete, ours, 0), time_edits(lance_delete, theirs, 0))
-    times = time_edits(hry_upsert, ours, EDITS), time_edits(lance_upsert, theirs, EDITS)
-    show(f"Upsert {size}", *times)
+    show(f"Delete {size}", *time_edits({ours: hry_delete, theirs: lance_delete}, 0))
+    show(f"Upsert {size}", *time_edits({ours: hry_upsert, theirs: lance_upsert}, EDITS))
     columns = ["id", "score"]
     expected = lance.dataset(theirs).to_table(columns).sort_by("id").to_pydict()
     found = hry.sql(f"SELECT id, score FROM '{ours}/'").to_arrow().to_pydict()

@@ -31,6 +31,8 @@ pub(crate) struct Scan {
     /// Without it, every row is read and every expression sees plain arrays.
     pub pushdown: bool,
     pub verify_checksums: bool,
+    /// Mapped pages count as the memory of the process, which a rewrite must keep small.
+    pub may_map_files: bool,
     pub files_pruned: Count,
     pub rows_pruned: Count,
 }
@@ -64,6 +66,7 @@ impl Scan {
             spans: None,
             pushdown: true,
             verify_checksums: true,
+            may_map_files: true,
             files_pruned: Count::new(),
             rows_pruned: Count::new(),
         })

@@ -64,7 +64,8 @@ struct Run {
 }
 
 impl Scan {
-    pub fn start(self, options: ReadOptions) -> Result<Pipeline<RecordBatch>> {
+    pub fn start(self, mut options: ReadOptions) -> Result<Pipeline<RecordBatch>> {
+        options.map_files &= self.may_map_files;
         let levels = self.filters.iter().chain(&self.exprs).map(depth).max().unwrap_or(0);
         let stack = levels * STACK_BYTES_PER_LEVEL;
         let run = self.prepare(options)?;

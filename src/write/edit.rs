@@ -7,8 +7,9 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, new_null_array};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::distinct;
-use arrow::compute::{filter_record_batch, interleave, nullif};
+use arrow::compute::{filter_record_batch, nullif};
 use arrow::datatypes::{Schema, SchemaRef};
 use itertools::Itertools;
 
@@ -19,9 +20,12 @@ use super::output::Output;
 use super::version::{StoredRows, TableVersion};
 use crate::dataset::Transaction;
 use crate::error::{Context, ensure};
-use crate::mapping::values::cast;
+use crate::mapping::values::{cast, gather_rows};
 use crate::table::KeptScales;
 use crate::{Progress, Result};
+
+/// Shorter runs of rows cost more to write one by one than to copy together.
+const MIN_RUN_ROWS: usize = 256;
 
 /// Gives a column of the table the values of a column of the changes.
 #[derive(Clone, Copy, Debug)]
@@ -187,7 +191,7 @@ impl Edit {
             let picks: Vec<_> = picks.collect();
             for &assignment @ Assignment { column, .. } in assignments {
                 let updated =
-                    interleave(&[&columns[column], &self.values(changes, assignment)?], &picks)?;
+                    gather_rows(&[&columns[column], &self.values(changes, assignment)?], &picks)?;
                 if layout.keys.contains(&column) {
                     mark(&mut fates, &distinct(&columns[column], &updated)?, Fate::Moves);
                 }
@@ -210,9 +214,14 @@ fn mark(fates: &mut [Fate], rows: &BooleanArray, fate: Fate) {
     rows.values().set_indices().for_each(|row| fates[row] = fate);
 }
 
-fn with_fate(rows: &RecordBatch, fates: &[Fate], fate: Fate) -> Result<RecordBatch> {
-    let mask = BooleanArray::from_iter(fates.iter().map(|&own| Some(own == fate)));
-    Ok(filter_record_batch(rows, &mask)?)
+/// The rows with one fate. A few long runs of them are passed on without a copy.
+fn with_fate(rows: &RecordBatch, fates: &[Fate], fate: Fate) -> Result<Vec<RecordBatch>> {
+    let mask = BooleanBuffer::collect_bool(fates.len(), |row| fates[row] == fate);
+    let runs = mask.set_slices().count();
+    if runs * MIN_RUN_ROWS > mask.count_set_bits() {
+        return Ok(vec![filter_record_batch(rows, &mask.into())?]);
+    }
+    Ok(mask.set_slices().map(|(start, end)| rows.slice(start, end - start)).collect())
 }
 
 /// The edit of one file.
@@ -251,13 +260,13 @@ impl Rewrite<'_> {
             let batch = batch?;
             let start = address;
             address += batch.num_rows() as u64;
-            let Some(changes) = changes.take(start, address)? else { return Ok(batch) };
+            let Some(changes) = changes.take(start, address)? else { return Ok(vec![batch]) };
             let (batch, fates, changed) = edit.apply(&layout, &batch, start, &changes)?;
             count += changed;
-            moved.push(&with_fate(&batch, &fates, Fate::Moves)?)?;
+            with_fate(&batch, &fates, Fate::Moves)?.iter().try_for_each(|rows| moved.push(rows))?;
             with_fate(&batch, &fates, Fate::Stays)
         });
-        place.write(&mut output, staying)?;
+        place.write(&mut output, staying.flatten_ok())?;
         transaction.rewrite(vec![file])?;
 
         let keeps_scales =

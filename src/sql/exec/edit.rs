@@ -11,6 +11,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 
 use super::cancel::consume;
+use super::sink::unmapped;
 use super::target::Target;
 use crate::error::Context;
 use crate::sql::HurrayOptions;
@@ -26,7 +27,7 @@ struct EditSink {
 pub(crate) fn edit_target(edit: Edit, schema: SchemaRef) -> Target {
     Target::new(schema, move |input| {
         let sink = EditSink { edit: edit.clone(), schema: input.schema() };
-        Arc::new(DataSinkExec::new(input, Arc::new(sink), None))
+        Ok(Arc::new(DataSinkExec::new(unmapped(input)?, Arc::new(sink), None)))
     })
 }
 

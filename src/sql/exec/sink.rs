@@ -6,13 +6,14 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::common::Result;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 
 use super::cancel::consume;
 use super::scan::ScanExec;
+use crate::scan::Scan;
 use crate::sql::HurrayOptions;
 use crate::store::Object;
 use crate::write::{Destination, WriteMode};
@@ -24,13 +25,27 @@ pub(crate) struct TableSink {
     pub sources: Vec<Arc<Object>>,
 }
 
+/// `plan` with scans that read their files rather than map them.
+pub(super) fn unmapped(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+    let unmap = |node: Arc<dyn ExecutionPlan>| {
+        let Some(ScanExec { scan, .. }) = node.downcast_ref() else {
+            return Ok(Transformed::no(node));
+        };
+        Ok(Transformed::yes(ScanExec::plan(Scan { may_map_files: false, ..scan.clone() })))
+    };
+    Ok(plan.transform_up(unmap)?.data)
+}
+
 impl TableSink {
     pub fn plan(
-        input: Arc<dyn ExecutionPlan>,
+        mut input: Arc<dyn ExecutionPlan>,
         schema: SchemaRef,
         mut destination: Destination,
         mut sources: Vec<Arc<Object>>,
-    ) -> Arc<dyn ExecutionPlan> {
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        if destination.mode == WriteMode::ReplaceRows {
+            input = unmapped(input)?;
+        }
         let collect = |node: &Arc<dyn ExecutionPlan>| {
             if let Some(ScanExec { scan, .. }) = node.downcast_ref() {
                 let objects = scan.dataset.objects();
@@ -43,8 +58,12 @@ impl TableSink {
             }
             Ok(TreeNodeRecursion::Continue)
         };
-        input.apply(collect).ok();
-        Arc::new(DataSinkExec::new(input, Arc::new(Self { schema, destination, sources }), None))
+        input.apply(collect)?;
+        Ok(Arc::new(DataSinkExec::new(
+            input,
+            Arc::new(Self { schema, destination, sources }),
+            None,
+        )))
     }
 }
 

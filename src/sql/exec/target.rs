@@ -15,11 +15,14 @@ type Plan = Arc<dyn ExecutionPlan>;
 
 pub(crate) struct Target {
     schema: SchemaRef,
-    add_sink: Box<dyn Fn(Plan) -> Plan + Send + Sync>,
+    add_sink: Box<dyn Fn(Plan) -> Result<Plan> + Send + Sync>,
 }
 
 impl Target {
-    pub fn new(schema: SchemaRef, add_sink: impl Fn(Plan) -> Plan + Send + Sync + 'static) -> Self {
+    pub fn new(
+        schema: SchemaRef,
+        add_sink: impl Fn(Plan) -> Result<Plan> + Send + Sync + 'static,
+    ) -> Self {
         Self { schema, add_sink: Box::new(add_sink) }
     }
 }
@@ -51,6 +54,6 @@ impl TableProvider for Target {
     }
 
     async fn insert_into(&self, _: &dyn Session, input: Plan, _: InsertOp) -> Result<Plan> {
-        Ok((self.add_sink)(input))
+        (self.add_sink)(input)
     }
 }

@@ -298,7 +298,7 @@ impl TableProvider for HurrayTable {
             listing: origin.listing.clone().filter(|_| is_fresh),
             read_revision: None,
         };
-        Ok(TableSink::plan(input, self.schema(), destination, Vec::new()))
+        TableSink::plan(input, self.schema(), destination, Vec::new())
     }
 }
 

@@ -13,6 +13,7 @@ mod clauses;
 mod comparisons;
 mod edits;
 mod long_numbers;
+mod merge_stars;
 mod multisets;
 mod names;
 mod operands;

@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use super::merge_stars;
 use super::secrets::may_hold_secret;
 use super::tree::{self, Failure, flow};
 use crate::error::invalid;
@@ -40,8 +41,9 @@ pub fn parse(script: &str) -> crate::Result<Vec<Statement>> {
         }
     };
     let tokens = Tokenizer::new(&GenericDialect, script).tokenize_with_location();
-    let tokens =
+    let mut tokens =
         join_digit_groups(tokens.map_err(|error| describe(ParserError::from(error).into()))?);
+    merge_stars::respell(&mut tokens);
     let stack = tokens.len() * STACK_BYTES_PER_TOKEN + (256 << 10);
     let statements = stacker::maybe_grow(stack, 2 * stack, || {
         let mut statements = Vec::from(DFParserBuilder::new(tokens).build()?.parse_statements()?);

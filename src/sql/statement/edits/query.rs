@@ -7,18 +7,17 @@
 //! SELECT __address, 0, x + 1 FROM __edited() AS t WHERE id = 7 ORDER BY __address
 //! ```
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::{Result, not_impl_err, plan_datafusion_err, plan_err};
-use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
-    self, AssignmentTarget, BinaryOperator, CaseWhen, Delete, Expr, Ident, Join, JoinConstraint,
+    self, AssignmentTarget, BinaryOperator, Delete, Expr, Ident, Join, JoinConstraint,
     JoinOperator, Merge, MergeAction, MergeClause, MergeClauseKind, MergeInsertKind, ObjectName,
     Query, SelectItem, SetExpr, TableFactor, TableWithJoins, Update, UpdateTableFromKind, Value,
 };
 
 use crate::sql::provider::ADDRESS;
 use crate::sql::statement::scope::pick;
-use crate::sql::statement::{long_numbers, tree};
+use crate::sql::statement::{long_numbers, merge_stars, tree};
 use crate::write::{Action, Assignment};
 
 /// The table function that stands for the edited table.
@@ -46,19 +45,6 @@ fn number(number: usize) -> Expr {
 
 fn and(left: Expr, right: Expr) -> Expr {
     Expr::BinaryOp { left: left.into(), op: BinaryOperator::And, right: right.into() }
-}
-
-fn case(branches: impl IntoIterator<Item = (Expr, Expr)>) -> Expr {
-    Expr::Case {
-        case_token: AttachedToken::empty(),
-        end_token: AttachedToken::empty(),
-        operand: None,
-        conditions: branches
-            .into_iter()
-            .map(|(condition, result)| CaseWhen { condition, result })
-            .collect(),
-        else_result: None,
-    }
 }
 
 /// The first table of `query`, which is a plain `SELECT`.
@@ -185,8 +171,29 @@ impl<'a> Changes<'a> {
         self.query(number(0), from, update.selection, "__row")
     }
 
-    fn add_clause(&mut self, action: MergeAction) -> Result<()> {
+    /// Gives each column the source's column of the same name.
+    fn assign_all(&mut self, source: Option<&Ident>) -> Result<Vec<Assignment>> {
+        let Some(source) = source else { return plan_err!("give the source of MERGE a name") };
+        let value = |field: &FieldRef| {
+            Expr::CompoundIdentifier(vec![source.clone(), tree::quoted(field.name())])
+        };
+        self.assign(self.columns.fields().iter().map(value).enumerate())
+    }
+
+    fn add_clause(&mut self, action: MergeAction, source: Option<&Ident>) -> Result<()> {
         match action {
+            MergeAction::Update(update) if merge_stars::is_star(&update) => {
+                let assignments = self.assign_all(source)?;
+                self.actions.push(Action::Update(assignments));
+            }
+            MergeAction::Insert(insert)
+                if insert.kind == MergeInsertKind::Row
+                    && insert.columns.is_empty()
+                    && insert.insert_predicate.is_none() =>
+            {
+                let assignments = self.assign_all(source)?;
+                self.actions.push(Action::Insert(assignments));
+            }
             MergeAction::Delete { .. } => self.actions.push(Action::Delete),
             MergeAction::Update(update)
                 if update.update_predicate.is_none() && update.delete_predicate.is_none() =>
@@ -242,6 +249,7 @@ impl<'a> Changes<'a> {
             (true, true) => JoinOperator::FullOuter(on),
         };
 
+        let source_name = known_as(&merge.source);
         let has_several = merge.clauses.len() > 1;
         let mut conditions: Vec<Expr> = Vec::new();
         for MergeClause { clause_kind, predicate, action, .. } in merge.clauses {
@@ -255,7 +263,7 @@ impl<'a> Changes<'a> {
             };
             let condition = predicate.into_iter().fold(kind, and);
             let first_value = self.values.len();
-            self.add_clause(action)?;
+            self.add_clause(action, source_name.as_ref())?;
             // A value that may fail is computed only for the rows of its own clause.
             let is_computed = |value: &&mut Expr| {
                 !matches!(value, Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Value(_))
@@ -264,13 +272,13 @@ impl<'a> Changes<'a> {
                 self.values[first_value..].iter_mut().filter(|it| has_several && is_computed(it))
             {
                 let earlier = conditions.iter().map(|it| (it.clone(), Expr::value(Value::Null)));
-                *value = case(earlier.chain([(condition.clone(), tree::take(value))]));
+                *value =
+                    tree::case(earlier.chain([(condition.clone(), tree::take(value))]).collect());
             }
             conditions.push(condition);
         }
-        let action = case(conditions.into_iter().zip((0..).map(number)));
+        let action = tree::case(conditions.into_iter().zip((0..).map(number)).collect());
 
-        let source_name = known_as(&merge.source);
         let mut numbered =
             tree::parse_query(&format!("SELECT *, row_number() OVER () AS {SOURCE_ROW} FROM t"))?;
         *first_table(&mut numbered) = merge.source;
