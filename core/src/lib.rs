@@ -36,6 +36,7 @@ pub mod kernels;
 pub mod layout;
 pub mod limits;
 pub mod quantization;
+pub mod search;
 mod shape;
 pub mod stream;
 mod tensor;

@@ -6,6 +6,7 @@ A path is a file, a directory, a glob or an ``s3://`` URL. Every function takes
 
 from ._datafusion import register
 from ._hry import ConflictError, Error, __version__
+from ._index import Indexing, index
 from ._query import Result, sql, tensors
 from ._table import Table, open
 from ._write import Compaction, Report, compact, convert, write
@@ -14,12 +15,14 @@ __all__ = [
     "Compaction",
     "ConflictError",
     "Error",
+    "Indexing",
     "Report",
     "Result",
     "Table",
     "__version__",
     "compact",
     "convert",
+    "index",
     "open",
     "register",
     "sql",

@@ -151,3 +151,13 @@ def to_parameter(value: Any) -> pa.Array:
         offsets = np.arange(math.prod(array.shape[:axis]) + 1, dtype=np.int32) * array.shape[axis]
         nested = pa.ListArray.from_arrays(offsets, nested)
     return nested
+
+
+def to_vectors(values: Any) -> npt.NDArray[Any]:
+    """One vector, or a matrix of them, as contiguous numbers."""
+    array = np.asarray(_to_numpy(values) if _is_array(values) else values)
+    if array.dtype.kind not in "iuf" or array.ndim not in (1, 2) or array.shape[-1] == 0:
+        raise TypeError(
+            f"a query is a vector or a matrix of numbers, not {array.dtype} of shape {array.shape}"
+        )
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("="))

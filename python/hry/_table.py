@@ -12,6 +12,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from . import _hry
+from ._arrays import to_vectors
 from ._engine import Path, StorageOptions, engine
 from ._rows import Rows
 
@@ -109,6 +110,32 @@ class Table(Rows):
         wrapped = (positions.astype(np.int64) % max(length, 1)).astype(np.uint64)
         taken = self._native.take(pa.array(wrapped), names(columns))
         return pa.RecordBatchReader.from_stream(taken).read_all()
+
+    def search(
+        self,
+        column: str,
+        query: npt.ArrayLike,
+        k: int = 10,
+        *,
+        metric: str = "cosine",
+        recall: float = 1.0,
+        where: str | None = None,
+        columns: Columns = None,
+    ) -> pa.Table:
+        """The ``k`` rows whose vectors in ``column`` are nearest to ``query``, with their ``distance``.
+
+        A matrix is one query for each row, and adds the column ``query``, that row's number.
+        ``metric`` is ``"cosine"``, ``"l2"`` or ``"dot"``, whose largest products are nearest.
+        With an :func:`index`, a ``recall`` below 1 may miss that share of the rows, and is faster.
+        ``where`` is an SQL condition.
+        """
+        vectors = to_vectors(query)
+        if k < 0:
+            raise _hry.Error(f"k must not be negative, but is {k}")
+        lists = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[-1])
+        wanted = None if columns is None else names(columns)
+        found = pa.record_batch(self._native.search(column, lists, (k, metric, recall, where), wanted))
+        return pa.Table.from_batches([found if vectors.ndim == 2 else found.remove_column(0)])
 
     def batches(
         self, size: int, columns: Columns = None, *, shuffle: bool = False, seed: int | None = None

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use datafusion::common::ScalarValue;
 use hry::Storage;
-use hry::convert::{CompactOptions, ConvertOptions};
+use hry::convert::{CompactOptions, ConvertOptions, IndexOptions};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -118,6 +118,27 @@ impl Engine {
         let work = move || hry::convert::compact(&destination.path, &options);
         let done = self.0.run_cancellable(py, progress, work)?;
         Ok((done.rows, done.files_removed, done.files, done.bytes))
+    }
+
+    /// Gives the rows that were added, all rows and the bytes of the index.
+    fn index(
+        &self,
+        py: Python,
+        path: String,
+        column: String,
+        metric: Option<&str>,
+        drop: bool,
+    ) -> PyResult<(u64, u64, u64)> {
+        let mut options = IndexOptions::default();
+        options.storage = self.0.storage.clone();
+        options.metric = metric.map(str::parse).transpose().map_err(exception)?;
+        self.0.run_cancellable(py, options.progress.clone(), move || {
+            if drop {
+                return hry::convert::drop_index(&path, &column, &options).map(|_| (0, 0, 0));
+            }
+            let done = hry::convert::index(&path, &column, &options)?;
+            Ok((done.rows_added, done.rows, done.bytes))
+        })
     }
 
     /// `stored_as` gives the types of columns that had to be widened to become Arrow.

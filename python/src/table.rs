@@ -1,8 +1,11 @@
 //! Files opened as a table.
 
-use arrow::array::{AsArray, RecordBatch};
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch, StructArray};
 use arrow::datatypes::UInt64Type;
 use futures::{StreamExt, TryStreamExt, stream};
+use hry::sql::SearchOptions;
 use pyo3::prelude::*;
 
 use crate::capsules::{Array, Capsule, export_schema, import_array};
@@ -64,6 +67,32 @@ impl Table {
         let batch: RecordBatch =
             self.shared.read(py, move || table.take(positions.values(), &columns))?;
         Ok(Stream::new(self.shared, batch.schema(), stream::iter([Ok(batch)]).boxed()))
+    }
+
+    /// `request` has `k`, the metric, the recall and the filter.
+    fn search(
+        &self,
+        py: Python,
+        column: &str,
+        queries: Bound<PyAny>,
+        request: (usize, String, f64, Option<String>),
+        columns: Option<Vec<String>>,
+    ) -> PyResult<Array> {
+        let queries = import_array(&queries)?;
+        let mut options = SearchOptions::default();
+        let metric;
+        (options.k, metric, options.recall, options.filter) = request;
+        options.metric = metric.parse().map_err(exception)?;
+        options.columns = columns;
+        // Handing one query to another thread would take a good part of its time.
+        let found = if queries.len() == 1 && !self.table.is_remote() {
+            py.detach(|| self.table.search(column, &queries, &options)).map_err(exception)?
+        } else {
+            let table = self.table.clone();
+            let column = column.to_owned();
+            self.shared.read(py, move || table.search(&column, &queries, &options))?
+        };
+        Ok(Array(Arc::new(StructArray::from(found))))
     }
 
     fn values(&self, py: Python, column: String) -> PyResult<(Vec<usize>, Array)> {

@@ -30,6 +30,11 @@ pub enum Command {
     Sql(Sql),
     /// Merge the small parts of a directory, and remove what killed writes have left
     Compact(Compact),
+    /// Index a column of vectors, so that searches read a fraction of it
+    #[command(after_help = "Examples:
+  hry index train/ emb
+  hry sql \"SELECT id FROM 'train/' ORDER BY cosine_distance(emb, [0.1, 0.2]) LIMIT 10\"")]
+    Index(Index),
     /// Show columns, tensors, layouts, quantization, statistics and KV entries
     Inspect {
         /// The files to describe
@@ -129,6 +134,20 @@ pub struct Compact {
     /// Where to keep what does not fit in memory; by default in a local DIR
     #[arg(long, value_name = "DIR")]
     pub temp_dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Index {
+    /// A file or a directory
+    pub path: String,
+    /// The column of vectors
+    pub column: String,
+    /// The distance that searches will use; cosine by default
+    #[arg(long, value_name = "cosine|dot|l2")]
+    pub metric: Option<hry::Metric>,
+    /// Remove the column's index, for this metric or for all
+    #[arg(long)]
+    pub drop: bool,
 }
 
 #[derive(Args)]

@@ -4,12 +4,12 @@ use std::io::Write;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use hry::convert::{CompactOptions, ConvertOptions, Inspection};
+use hry::convert::{CompactOptions, ConvertOptions, IndexOptions, IndexSummary, Inspection};
 use hry::core::descriptor::TensorDescriptor;
 use hry::{Progress, Result, Storage};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::args::{Compact, Convert};
+use super::args::{Compact, Convert, Index};
 use super::output::{describe_type, text_table};
 use super::terminal::say;
 use super::{INTERRUPTED, interrupted, printable};
@@ -110,6 +110,23 @@ pub fn compact(arguments: Compact) -> Result<()> {
         writeln!(out, "Left {} files that hry did not write there", done.other_files)?;
     }
     Ok(())
+}
+
+pub fn index(Index { path, column, metric, drop }: Index) -> Result<()> {
+    let mut options = IndexOptions::default();
+    options.metric = metric;
+    if drop {
+        return hry::convert::drop_index(&path, &column, &options).map(|_| ());
+    }
+    let done =
+        watched(&options.progress.clone(), move || hry::convert::index(&path, &column, &options))?;
+    let size = ByteSize(done.bytes);
+    Ok(writeln!(
+        std::io::stdout(),
+        "Indexed {} rows; the index has {} rows in {size}",
+        done.rows_added,
+        done.rows
+    )?)
 }
 
 pub fn verify(path: &str) -> Result<()> {
@@ -220,6 +237,11 @@ pub fn inspect(path: &str) -> Result<()> {
                 )))?
             )?;
         }
+    }
+    for index in hry::convert::indexes(path, &Storage::default())? {
+        let IndexSummary { column, metric, rows, table_rows, bytes, .. } = index;
+        let subject = format!("index on {} ({})", printable(&column), metric.name());
+        writeln!(out, "{subject}: {rows} of {table_rows} rows, {}", ByteSize(bytes))?;
     }
     Ok(())
 }

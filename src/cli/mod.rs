@@ -43,6 +43,7 @@ pub fn main() -> ExitCode {
     let outcome = match arguments.command {
         Command::Convert(arguments) => files::convert(&arguments),
         Command::Compact(arguments) => files::compact(arguments),
+        Command::Index(arguments) => files::index(arguments),
         Command::Sql(arguments) => sql::run(arguments),
         Command::Inspect { path } => files::inspect(&path),
         Command::Verify { path } => files::verify(&path),

@@ -20,6 +20,7 @@ use super::write::{SharedWrite, TaskWriteExec, TaskWriter};
 use crate::expr::functions::binding;
 use crate::expr::semantics::aggregate_named;
 use crate::expr::semantics::internal::Internal;
+use crate::sql::nearest::{JoinSpec, NearestJoinExec};
 use crate::sql::rules::wide_rows::limit_rows;
 use crate::sql::rules::{Passthrough, Purpose};
 use crate::{Error, Storage};
@@ -32,6 +33,7 @@ enum Kind {
     Scan(ScanSettings),
     Write(SharedWrite),
     RowLimit(usize),
+    Nearest(JoinSpec),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -91,6 +93,8 @@ impl PhysicalExtensionCodec for Codec {
             plan.downcast_ref()
         {
             (Kind::RowLimit(*rows), Vec::new())
+        } else if let Some(NearestJoinExec { spec, .. }) = plan.downcast_ref() {
+            (Kind::Nearest(*spec), Vec::new())
         } else {
             return self.ballista.try_encode(plan, out, converter);
         };
@@ -147,6 +151,7 @@ impl PhysicalExtensionCodec for Codec {
             (Kind::Write(write), [schema], [input]) => {
                 TaskWriter { write, schema: Arc::clone(schema), storage }.plan(Arc::clone(input))
             }
+            (Kind::Nearest(spec), [], [_, _]) => NearestJoinExec::plan(inputs.to_vec(), spec),
             (Kind::RowLimit(rows), [], [input]) => limit_rows(Arc::clone(input), rows),
             _ => return Err(other_release().into()),
         })

@@ -23,7 +23,7 @@ use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion::physical_planner::PhysicalPlanner;
 use datafusion::prelude::SessionConfig;
 use datafusion_proto::protobuf::PhysicalPlanNode;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -36,7 +36,7 @@ use crate::Storage;
 use crate::error::Context;
 use crate::expr::functions::binding;
 use crate::sql::exec::TableSink;
-use crate::sql::rules::{Passthrough, Purpose, finish_logical_plan};
+use crate::sql::rules::{Passthrough, Purpose, finish_logical_plan, physical_planner};
 
 #[derive(Debug)]
 pub(super) struct ClusterPlanner {
@@ -60,7 +60,7 @@ impl QueryPlanner for ClusterPlanner {
         logical: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Plan> {
-        let plan = DefaultPhysicalPlanner::default()
+        let plan = physical_planner()
             .create_physical_plan(&binding::bind(finish_logical_plan(logical)?)?, session)
             .await?;
         let (session_id, config) = (session.session_id().to_owned(), session.config().clone());

@@ -28,7 +28,7 @@ use super::Plan;
 use super::partitions::same_partitions;
 use crate::dataset::OpenFiles;
 use crate::dataset::{self, View, catalog};
-use crate::scan::{Part, ReadPlan, Scan, Span};
+use crate::scan::{Part, ReadPlan, Scan, Span, Top};
 use crate::sql::blocking;
 use crate::sql::exec::ScanExec;
 use crate::store::portable::PortableObject;
@@ -61,6 +61,8 @@ pub(super) struct ScanSettings {
     /// The tensors to read as rows, unless this is the catalog.
     names: Option<Vec<String>>,
     limit: Option<usize>,
+    /// The output that a top-k sorts by, its `k`, and whether it descends.
+    top: Option<(usize, usize, bool)>,
     pushdown: bool,
     verify_checksums: bool,
     /// Whether a last column holds the number of the share, by which source order is restored.
@@ -118,6 +120,13 @@ impl SharedScan {
             exprs: self.exprs.clone(),
             schema: Arc::clone(&self.schema),
             limit: *limit,
+            top: self.settings.top.map(|(output, k, descending)| Top {
+                key: Arc::clone(&self.exprs[output]),
+                k,
+                descending,
+                nulls_first: false,
+                recall: 1.0,
+            }),
             pushdown: *pushdown,
             verify_checksums: *verify_checksums,
             spans: Some(share.files.into_iter().map(|file| file.span).collect()),
@@ -212,6 +221,11 @@ impl PhysicalOptimizerRule for ShareScans {
                         None
                     },
                     limit: scan.limit,
+                    top: scan.top.as_ref().and_then(|top| {
+                        let output =
+                            scan.exprs.iter().position(|expr| *expr == Arc::clone(&top.key))?;
+                        Some((output, top.k, top.descending))
+                    }),
                     pushdown: scan.pushdown,
                     verify_checksums: scan.verify_checksums,
                     numbered: false,

@@ -89,12 +89,17 @@ pub struct Verified {
     pub warnings: Vec<String>,
 }
 
-/// Checks structure, checksums, sparse invariants and declared statistics against the data.
+/// Checks structure, checksums, sparse invariants and declared statistics against the data, and
+/// the files of any index.
 pub fn verify(path: &str, storage: &Storage, progress: &Progress) -> Result<Vec<Verified>> {
     let check = |(_, open): &(String, Arc<crate::formats::OpenFile>)| {
         let (file, tensors) = (open.object.location.to_string(), open.tensors()?);
         let warnings = crate::table::verify(tensors, progress).in_file(&file)?;
         Ok(Verified { file, has_checksums: tensors.has_own_manifest(), warnings })
     };
-    OpenFiles::open(storage, path, &[Format::Hurray])?.files.iter().map(check).collect()
+    let files = OpenFiles::open(storage, path, &[Format::Hurray])?.files;
+    let mut verified = files.iter().map(check).collect::<Result<Vec<_>>>()?;
+    let sound = |file| Verified { file, has_checksums: true, warnings: Vec::new() };
+    verified.extend(super::indexes::verify(path, storage, progress)?.into_iter().map(sound));
+    Ok(verified)
 }

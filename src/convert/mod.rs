@@ -8,6 +8,7 @@
 //! # Ok::<(), hry::Error>(())
 //! ```
 
+mod indexes;
 mod inspect;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
 use arrow::datatypes::Schema;
 use arrow::error::ArrowError;
+pub use indexes::{IndexSummary, indexes};
 pub use inspect::{Inspection, Verified, inspect, verify};
 
 use crate::dataset::OpenFiles;
@@ -28,7 +30,10 @@ use crate::scan::Scan;
 use crate::store::ReadOptions;
 use crate::table::Table;
 use crate::write::{Checkpoint, Destination, is_checkpoint, read_checkpoint_rows};
-pub use crate::write::{CompactOptions, Compaction, Report, WriteOptions, compact};
+pub use crate::write::{
+    CompactOptions, Compaction, IndexOptions, Indexing, Report, WriteOptions, compact, drop_index,
+    index,
+};
 use crate::{Format, Progress, Result, Storage};
 
 /// How to convert.

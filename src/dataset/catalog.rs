@@ -79,6 +79,7 @@ pub(crate) fn dataset(name: &str, files: Vec<Arc<TensorFile>>, roots_only: bool)
         view: View::Catalog,
         revision: 0,
         unread_footers: None,
+        indexes: None,
         schema: Arc::clone(&SCHEMA),
         fragments: files.into_iter().map(fragment).collect(),
     }

@@ -7,24 +7,69 @@ use arrow::array::{Array, ArrayRef, Float64Array, RecordBatch, UInt32Array, UInt
 use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 use hry_core::kernels::{Query, Screen};
+use parking_lot::Mutex;
 
 use super::fragment::{Fragment, OpenFragment, Rows, Visit};
 use super::snapshot::Summary;
-use crate::Result;
 use crate::error::{Context, invalid};
 use crate::expr::functions::Slice;
 use crate::formats::{BatchFile, Content, OpenFile};
 use crate::mapping::TensorType;
 use crate::mapping::values::cast;
+use crate::runtime::pipeline::without_panic;
 use crate::store::{Object, ReadOptions};
 use crate::table::{Selection, Table, TableReader, ZoneStats, row_bytes};
+use crate::{Error, Format, Result, Storage};
 
 #[derive(Debug)]
 pub(super) enum RowSource {
     Table(Arc<Table>),
     Batches(Arc<dyn BatchFile>),
-    /// A part whose footer has not been read. Its rows can only be counted.
-    Summary(Summary),
+    Summary(UnopenedPart),
+}
+
+/// A part whose footer is read only if one of its columns is. Other formats than Hurray can then only
+/// be counted.
+#[derive(Debug)]
+pub(super) struct UnopenedPart {
+    summary: Summary,
+    footer: Option<Arc<LazyFooter>>,
+}
+
+#[derive(Debug)]
+struct LazyFooter {
+    object: Arc<Object>,
+    storage: Storage,
+    rows: u64,
+    table: Mutex<Option<Arc<Table>>>,
+}
+
+impl UnopenedPart {
+    pub fn new(summary: Summary, object: &Arc<Object>, storage: &Storage) -> Self {
+        let is_hurray = Format::of_extension(&object.location) == Some(Format::Hurray);
+        let footer = is_hurray.then(|| LazyFooter {
+            object: Arc::clone(object),
+            storage: storage.clone(),
+            rows: summary.rows,
+            table: Mutex::default(),
+        });
+        Self { summary, footer: footer.map(Arc::new) }
+    }
+}
+
+impl LazyFooter {
+    fn table(&self) -> Result<Arc<Table>> {
+        let mut known = self.table.lock();
+        if let Some(table) = &*known {
+            return Ok(Arc::clone(table));
+        }
+        let open = || without_panic(|| OpenFile::open(&self.object));
+        let table = Table::new(self.storage.cached(&self.object, open)?.tensors()?, &[])?;
+        if table.rows != self.rows {
+            return Err(Error::Changed);
+        }
+        Ok(Arc::clone(known.insert(table.into())))
+    }
 }
 
 impl RowSource {
@@ -42,7 +87,7 @@ impl RowSource {
         match self {
             Self::Table(table) => &table.schema,
             Self::Batches(file) => file.schema(),
-            Self::Summary(summary) => &summary.schema,
+            Self::Summary(part) => &part.summary.schema,
         }
     }
 
@@ -52,7 +97,7 @@ impl RowSource {
             Self::Batches(file) => {
                 file.knows_rows().then(|| file.zones().last().map_or(0, |zone| zone.end))
             }
-            Self::Summary(summary) => Some(summary.rows),
+            Self::Summary(part) => Some(part.summary.rows),
         }
     }
 
@@ -130,7 +175,7 @@ impl Fragment for FileFragment {
         match &self.source {
             RowSource::Table(table) => table.zones(),
             RowSource::Batches(file) => file.zones(),
-            RowSource::Summary(summary) => std::iter::once(0..summary.rows).collect(),
+            RowSource::Summary(part) => std::iter::once(0..part.summary.rows).collect(),
         }
     }
 
@@ -165,7 +210,19 @@ impl Fragment for FileFragment {
     }
 
     fn is_seekable(&self) -> bool {
-        matches!(self.source, RowSource::Table(_))
+        matches!(
+            self.source,
+            RowSource::Table(_) | RowSource::Summary(UnopenedPart { footer: Some(_), .. })
+        )
+    }
+
+    fn content_hash(&self) -> Option<String> {
+        let table = match &self.source {
+            RowSource::Table(table) => Arc::clone(table),
+            RowSource::Summary(part) => part.footer.as_ref()?.table().ok()?,
+            RowSource::Batches(_) => return None,
+        };
+        table.file.content_hash().map(str::to_owned)
     }
 
     fn row_bytes(&self, column: usize) -> usize {
@@ -185,16 +242,28 @@ impl Fragment for FileFragment {
             RowSource::Batches(file) => {
                 Box::new(OpenBatches { file: Arc::clone(file), options: options.clone(), columns })
             }
-            RowSource::Summary(_) => Box::new(Unopened),
+            RowSource::Summary(part) => Box::new(Unopened {
+                footer: part.footer.clone(),
+                options: options.clone(),
+                columns,
+            }),
         })
     }
 }
 
-struct Unopened;
+struct Unopened {
+    footer: Option<Arc<LazyFooter>>,
+    options: ReadOptions,
+    columns: Arc<Columns>,
+}
 
 impl OpenFragment for Unopened {
-    fn visit(&self, rows: Range<u64>, _: &[usize], visit: Visit) -> Result<()> {
-        visit(self, rows)
+    fn visit(&self, rows: Range<u64>, columns: &[usize], visit: Visit) -> Result<()> {
+        let Some(footer) = self.footer.as_ref().filter(|_| !columns.is_empty()) else {
+            return visit(self, rows);
+        };
+        let reader = TableReader::open(&footer.table()?, &self.options)?;
+        OpenTable { reader, columns: Arc::clone(&self.columns) }.visit(rows, columns, visit)
     }
 }
 

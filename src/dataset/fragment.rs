@@ -8,6 +8,7 @@ use arrow::array::{ArrayRef, Float64Array};
 use arrow::datatypes::SchemaRef;
 use hry_core::kernels::{Query, Screen};
 
+use super::index_files::IndexFiles;
 use crate::expr::functions::Slice;
 use crate::store::{Object, ReadOptions};
 use crate::table::{Selection, ZoneStats};
@@ -22,8 +23,9 @@ pub(crate) struct Dataset {
     pub view: View,
     /// The number of the snapshot that the files were read by, or 0.
     pub revision: u64,
-    /// Set while the rows can only be counted. See [`Self::with_footers`].
+    /// Set while only a snapshot has described the files, which says too little to prune by. See [`Self::with_footers`].
     pub unread_footers: Option<Storage>,
+    pub indexes: Option<IndexFiles>,
 }
 
 /// What a dataset shows of its files.
@@ -52,6 +54,10 @@ pub(crate) trait Fragment: fmt::Debug + Send + Sync {
     }
     fn is_sorted(&self, _column: usize) -> bool {
         false
+    }
+    /// See [`crate::table::TensorFile::content_hash`].
+    fn content_hash(&self) -> Option<String> {
+        None
     }
     /// Whether any rows can be read alone. If not, a zone is read whole.
     fn is_seekable(&self) -> bool;
@@ -135,6 +141,14 @@ impl Dataset {
             first
         };
         self.fragments.iter().map(|fragment| fragment.rows()).map(first).collect()
+    }
+
+    pub fn is_seekable(&self) -> bool {
+        self.fragments.iter().all(|fragment| fragment.is_seekable())
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.fragments.first().is_some_and(|fragment| fragment.object().location.is_remote())
     }
 
     pub fn row_bytes(&self, column: usize) -> usize {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use super::index_files::INDEX_SUFFIX;
 use super::names::META;
 use super::snapshot::{Settings, Snapshot, loose_tombstone, tombstone};
 use crate::error::{Context, ensure};
@@ -38,6 +39,7 @@ pub(super) struct Head {
     pub locks: Vec<String>,
     /// The writes that have yet to remove files without the id.
     pub removing: Vec<String>,
+    pub indexes: Vec<Arc<Object>>,
     /// When the listing began.
     pub listed_at: Moment,
 }
@@ -91,7 +93,8 @@ impl Head {
         }
         let locks = stems(".lock").map(|(write, _)| write.to_owned()).collect();
         let removing = stems(".removing").map(|(write, _)| write.to_owned()).collect();
-        Ok(Self { snapshot, ids, stored, locks, removing, listed_at })
+        let indexes = stems(INDEX_SUFFIX).map(|(_, object)| Arc::clone(object)).collect();
+        Ok(Self { snapshot, ids, stored, locks, removing, indexes, listed_at })
     }
 
     pub fn number(&self) -> u64 {

@@ -10,16 +10,20 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::head::{Head, Moment};
+use super::index_files::{self, INDEX_SUFFIX, IndexFiles};
 use super::names::{self, META, PENDING, PartName};
 use super::selector::Selector;
 use super::snapshot::Summary;
 use crate::error::{Context, invalid};
+use crate::runtime::pipeline::Pipeline;
 use crate::runtime::retry::retrying;
 use crate::store::{Location, Object};
 use crate::{Error, Result, Storage};
 
 /// An object store gives this many keys in one reply.
 const PAGE_KEYS: usize = 1000;
+/// Every query pays for these, also one that searches nothing.
+const FOOTERS_READ_AHEAD: usize = 8;
 
 type Files = Vec<(String, Arc<Object>)>;
 
@@ -51,6 +55,7 @@ pub(crate) struct Listing {
     pub is_file: bool,
     /// The number of the snapshot that the files were read by, or 0.
     pub revision: u64,
+    pub indexes: Option<IndexFiles>,
     /// The directory's own `_hry/`, which may be empty.
     pub(super) head: Option<Head>,
     /// The directory's own files that are not, or are no longer, committed.
@@ -75,7 +80,8 @@ pub(crate) fn list(storage: &Storage, path: &str) -> Result<Listing> {
     let location = storage.locate(path)?;
     if let Some(object) = storage.file(&location)? {
         let file = ListedFile { path: String::new(), object, owner: Owner::Foreign, summary: None };
-        return Ok(Listing { files: vec![file], is_file: true, ..Listing::default() });
+        let indexes = IndexFiles::beside(storage, &location).ok().filter(|_| !location.is_pipe());
+        return Ok(Listing { files: vec![file], is_file: true, indexes, ..Listing::default() });
     }
     let mut listing = list_directory(storage, &location, &Selector::default())?;
     listing.check()?;
@@ -149,7 +155,9 @@ pub(super) fn list_directory(
 
         // A short listing that agrees with the snapshot in it needs no second request.
         if is_one_reply {
+            let footers = survey.start_index_footers(&meta[""]);
             survey.find_scopes(&meta, Some(listed_at))?;
+            footers.into_iter().try_for_each(|footer| footer?.wait())?;
             if survey.is_settled() {
                 return survey.resolve();
             }
@@ -183,6 +191,20 @@ impl Survey<'_> {
             }
         }
         meta
+    }
+
+    /// Reads the footers of indexes beside the snapshot, which saves a search one round.
+    fn start_index_footers(&self, meta: &Meta) -> Vec<Result<Pipeline<()>>> {
+        let indexes = meta.files.iter().filter(|(name, _)| name.ends_with(INDEX_SUFFIX));
+        let start = |(_, object): &(String, Arc<Object>)| {
+            let object = Arc::clone(object);
+            let storage = self.storage.clone();
+            Pipeline::start(move || {
+                index_files::read_ahead(&storage, &object);
+                Ok(())
+            })
+        };
+        indexes.take(FOOTERS_READ_AHEAD).map(start).collect()
     }
 
     /// With `listed_at`, it trusts what the listing showed of `_hry/`.
@@ -337,6 +359,12 @@ impl Survey<'_> {
         listing.files = ranked.into_iter().map(|(.., file)| file).collect();
 
         let numbers = self.scopes.iter().map(|scope| scope.head.number());
+        let indexes = self.scopes.iter().flat_map(|scope| scope.head.indexes.iter().cloned());
+        let indexes = IndexFiles::within(self.storage, self.root, Some(indexes.collect()))?;
+        // An edit of another dataset could not remove its rows from an index that is here.
+        let is_alone = self.scopes.iter().all(|scope| scope.is_own() || scope.head.number() == 0);
+        listing.indexes =
+            Some(IndexFiles { is_own: is_alone && self.selector.takes_all(), ..indexes });
         listing.revision = numbers.into_iter().find(|&number| number > 0).unwrap_or(0);
         if let Some(own) = self.scopes.into_iter().find(Scope::is_own) {
             listing.head = Some(own.head);

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use indexmap::IndexMap;
 
 use crate::Result;
 use crate::error::invalid;
-use crate::mapping::tensor_type::{declared_shape, list_child, map_children};
+use crate::mapping::tensor_type::{declared_shape, list_child, map_children, retyped};
 
 /// The field that holds the values of both, if they differ only in how Arrow lays them out.
 pub(crate) fn unify(first: &Field, second: &Field) -> Option<Field> {
@@ -75,14 +75,26 @@ fn conflict(
     )
 }
 
+/// Files may have more categories together than the narrow keys of each can count.
+fn with_wide_keys(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Dictionary(keys, values) if keys.primitive_width() < Some(4) => {
+            DataType::Dictionary(DataType::Int32.into(), values.clone())
+        }
+        other => map_children(other, |child| retyped(child, with_wide_keys(child.data_type()))),
+    }
+}
+
 /// Matches columns by name. One that some file lacks becomes nullable.
 pub(super) fn merge<'a>(
     files: impl Iterator<Item = (&'a str, &'a SchemaRef)>,
 ) -> Result<SchemaRef> {
     let mut files: Vec<_> = files.collect();
+    let is_alone = files.len() == 1;
     files.dedup_by(|next, last| next.1.fields() == last.1.fields());
     let [(_, first), ..] = files[..] else { return Ok(Arc::new(Schema::empty())) };
-    if files.len() == 1 {
+    let is_wide = |field: &FieldRef| with_wide_keys(field.data_type()) == *field.data_type();
+    if is_alone || (files.len() == 1 && first.fields().iter().all(is_wide)) {
         return Ok(Arc::clone(first));
     }
     let mut columns = IndexMap::<&str, (Field, &str, usize)>::new();
@@ -96,6 +108,8 @@ pub(super) fn merge<'a>(
         }
     }
     let field = |(field, _, seen): (Field, _, usize)| {
+        let data_type = with_wide_keys(field.data_type());
+        let field = field.with_data_type(data_type);
         if seen < files.len() { field.with_nullable(true) } else { field }
     };
     Ok(Arc::new(Schema::new_with_metadata(

@@ -21,6 +21,7 @@ pub(crate) fn dataset(name: &str, files: &[Arc<TensorFile>]) -> Dataset {
         view: View::Metadata,
         revision: 0,
         unread_footers: None,
+        indexes: None,
         schema: Schema::new(fields.to_vec()).into(),
         fragments: files.iter().map(|file| Box::new(Entries(Arc::clone(file))) as _).collect(),
     }

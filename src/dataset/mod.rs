@@ -18,6 +18,7 @@ mod files;
 mod fragment;
 mod head;
 pub(crate) mod hive;
+mod index_files;
 mod listing;
 pub(crate) mod merge;
 pub(crate) mod metadata;
@@ -34,6 +35,7 @@ pub(crate) use files::{DataFiles, OpenFiles};
 pub(crate) use fragment::View;
 pub(crate) use fragment::{Dataset, Fragment, OpenFragment, Rows};
 pub(crate) use head::settings_around;
+pub(crate) use index_files::{INDEX_SUFFIX, IndexFiles, index_tail_bytes};
 pub(crate) use listing::{ListedFile, Listing, list};
 #[cfg(feature = "cluster")]
 pub(crate) use new_parts::NewPart;

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
-use super::file_fragment::{FileFragment, Origin, RowSource};
-
+use super::file_fragment::{FileFragment, Origin, RowSource, UnopenedPart};
 use super::files::{DataFiles, OpenFiles, opening_threads};
 use super::fragment::{Dataset, View};
 use super::listing::ListedFile;
@@ -47,20 +46,22 @@ pub(crate) fn open_rows(
 ) -> Result<Dataset> {
     let summarized = |file: &ListedFile| {
         let summary = file.summary.clone().filter(|_| file.object.location.is_remote())?;
-        Some((file.path.clone(), Arc::clone(&file.object), RowSource::Summary(summary)))
+        let part = UnopenedPart::new(summary, &file.object, storage);
+        Some((file.path.clone(), Arc::clone(&file.object), RowSource::Summary(part)))
     };
-    match files.files.iter().map(summarized).collect::<Option<Vec<_>>>() {
-        Some(sources) if names.is_empty() => Ok(Dataset {
+    let dataset = match files.files.iter().map(summarized).collect::<Option<Vec<_>>>() {
+        Some(sources) if names.is_empty() => Dataset {
             revision: files.listing.revision,
             unread_footers: Some(storage.clone()),
             ..assemble(name, sources, names, schema)?
-        }),
-        _ => rows(name, &files.open(storage)?, names, schema),
-    }
+        },
+        _ => rows(name, &files.open(storage)?, names, schema)?,
+    };
+    Ok(Dataset { indexes: files.listing.indexes.clone(), ..dataset })
 }
 
 impl Dataset {
-    /// The same table, with columns that can be read.
+    /// The same table, with all that its footers say.
     pub fn with_footers(self: &Arc<Self>) -> Result<Arc<Self>> {
         let (Some(storage), View::Rows { relative_paths, .. }) = (&self.unread_footers, &self.view)
         else {
@@ -71,7 +72,8 @@ impl Dataset {
             revision: self.revision,
             ..OpenFiles::of_objects(storage, objects, false)?
         };
-        Ok(rows(&self.name, &files, &[], Some(&self.schema))?.into())
+        let opened = rows(&self.name, &files, &[], Some(&self.schema))?;
+        Ok(Self { indexes: self.indexes.clone(), ..opened }.into())
     }
 }
 
@@ -139,6 +141,7 @@ fn assemble(
         schema,
         revision: 0,
         unread_footers: None,
+        indexes: None,
     };
     if is_declared {
         check_not_null(&dataset)?;

@@ -42,6 +42,10 @@ impl Selector {
         is_visible(name) && step.is_none_or(|step| step.matches(name))
     }
 
+    pub fn takes_all(&self) -> bool {
+        self.glob.is_none()
+    }
+
     pub fn takes(&self, path: &str) -> bool {
         let Some(glob) = &self.glob else { return true };
         let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };

@@ -4,11 +4,29 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, make_array};
-use arrow::compute::{concat, take};
+use arrow::compute::{concat, interleave, take};
+use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 
 use crate::Result;
 use crate::mapping::values::cast;
+
+/// The rows at `places` of `old` and `new`, with the entries of `old` first and in their order.
+pub(crate) fn gather_in_order(
+    old: &ArrayRef,
+    new: &ArrayRef,
+    places: &[(usize, usize)],
+) -> Result<ArrayRef> {
+    let old = old.as_any_dictionary();
+    let new = extend(&mut Some(Arc::clone(old.values())), new)?;
+    let keys = interleave(&[old.keys(), new.as_any_dictionary().keys()], places)?;
+    with_keys(&keys, new.data_type(), new.as_any_dictionary().values())
+}
+
+fn with_keys(keys: &ArrayRef, data_type: &DataType, entries: &ArrayRef) -> Result<ArrayRef> {
+    let data = keys.to_data().into_builder().data_type(data_type.clone());
+    Ok(make_array(data.child_data(vec![entries.to_data()]).build()?))
+}
 
 /// Adds the entries that `array` uses to `entries`, in their order, and re-keys it to them.
 /// Entries that no row uses are left out, so that what a query removed is not written.
@@ -40,16 +58,7 @@ pub(super) fn extend(entries: &mut Option<ArrayRef>, array: &ArrayRef) -> Result
     let all = entries.insert(concat(&[&known, &take(values, &UInt32Array::from(added), None)?])?);
     let keys = take(&UInt32Array::from(mapping), given.keys(), None)?;
     let keys = cast(&keys, given.keys().data_type()).map_err(|_| {
-        crate::error::invalid!(
-            "an Arrow file has one dictionary for a column, and this one outgrows its {} keys",
-            given.keys().data_type()
-        )
+        crate::error::invalid!("its dictionary outgrows its {} keys", given.keys().data_type())
     })?;
-    Ok(make_array(
-        keys.to_data()
-            .into_builder()
-            .data_type(array.data_type().clone())
-            .child_data(vec![all.to_data()])
-            .build()?,
-    ))
+    with_keys(&keys, array.data_type(), all)
 }

@@ -2,7 +2,7 @@
 
 mod claims;
 mod codec;
-mod dictionary;
+pub(crate) mod dictionary;
 pub(crate) mod ipc;
 mod ipc_reader;
 mod ipc_writer;

@@ -14,6 +14,7 @@ use crate::Result;
 
 /// Far more than any plan starts.
 const MAX_THREADS: usize = 1 << 16;
+const MAX_CONCURRENT_TASKS: usize = 64;
 
 struct Pool {
     runtime: Runtime,
@@ -41,7 +42,16 @@ pub(crate) fn cores() -> usize {
 pub(crate) fn compute<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Result<Vec<T>> {
     // One helper even if all are busy, since the others may finish long before this task does.
     let free = cores().saturating_sub(pool()?.busy.load(Relaxed)).max(1);
-    let helpers = free.min(cores() - 1).min(count.saturating_sub(1));
+    Ok(with_helpers(free.min(cores() - 1), count, work))
+}
+
+/// [`compute`] for a few tasks that mostly wait for requests, and so all run at once.
+pub(crate) fn concurrently<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    with_helpers(MAX_CONCURRENT_TASKS, count, work)
+}
+
+fn with_helpers<T: Send>(helpers: usize, count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    let helpers = helpers.min(count.saturating_sub(1));
     let next = AtomicUsize::new(0);
     let run = || -> Vec<_> {
         let numbers = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
@@ -56,7 +66,7 @@ pub(crate) fn compute<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -
         results
     });
     results.sort_unstable_by_key(|(number, _)| *number);
-    Ok(results.into_iter().map(|(_, result)| result).collect())
+    results.into_iter().map(|(_, result)| result).collect()
 }
 
 pub(super) fn spawn(job: impl FnOnce() + Send + 'static) -> Result<()> {

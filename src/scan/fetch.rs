@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array, new_empty_array};
+use itertools::Itertools;
 
-use super::plan::threads;
 use crate::Result;
 use crate::dataset::{Dataset, Rows};
 use crate::error::Context;
 use crate::mapping::values::gather_rows;
-use crate::runtime::pipeline::map_in_order;
+use crate::runtime::workers::{compute, concurrently};
 use crate::store::ReadOptions;
 use crate::table::Selection;
+
+/// Fewer rows are read sooner than a thread starts.
+const MIN_PARALLEL_ROWS: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Fetch {
@@ -55,12 +58,19 @@ impl Fetch {
                     group[0] - firsts[fragment]..group[group.len() - 1] + 1 - firsts[fragment];
                 (fragment, Selection { span, picked: Some(UInt32Array::from_iter_values(picked)) })
             });
-        let (fetch, options) = (self.clone(), options.clone());
-        let pieces =
-            map_in_order(tasks.collect(), threads(&self.dataset), move |(fragment, rows)| {
-                fetch.read_from(*fragment, rows, &options)
-            })?;
-        let pieces: Vec<_> = pieces.into_iter().flatten().collect();
+        let tasks: Vec<_> = tasks.collect();
+        let read = |task: usize| self.read_from(tasks[task].0, &tasks[task].1, options);
+        let pieces = if self.dataset.is_remote() {
+            concurrently(tasks.len(), read)
+        } else if sorted.len() < MIN_PARALLEL_ROWS {
+            (0..tasks.len()).map(read).collect()
+        } else {
+            compute(tasks.len(), read)?
+        };
+        let mut pieces: Vec<_> = pieces.into_iter().flatten_ok().try_collect()?;
+        if pieces.len() == 1 && sorted == addresses {
+            return Ok(pieces.remove(0));
+        }
         let places: Vec<_> = pieces
             .iter()
             .enumerate()

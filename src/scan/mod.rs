@@ -6,6 +6,7 @@
 
 mod evaluate;
 mod fetch;
+mod nearest;
 mod plan;
 mod prunable;
 pub(crate) mod prune;
@@ -15,11 +16,10 @@ mod top;
 
 pub(crate) use evaluate::{Expr, address_field};
 pub(crate) use fetch::Fetch;
+pub(crate) use nearest::{Blocked, Match, Nearest, check_recall, queries_of};
 pub(crate) use plan::{MAX_PART_ROWS, threads};
 #[cfg(feature = "cluster")]
 pub(crate) use plan::{Part, ReadPlan};
 pub(crate) use prunable::without_wrappers;
-pub(crate) use request::Scan;
-#[cfg(feature = "cluster")]
-pub(crate) use request::Span;
+pub(crate) use request::{Scan, ScanMetrics, Span};
 pub(crate) use top::Top;

@@ -30,9 +30,7 @@ pub(crate) struct Part {
 }
 
 pub(crate) fn threads(dataset: &Dataset) -> usize {
-    let remote =
-        dataset.fragments.first().is_some_and(|fragment| fragment.object().location.is_remote());
-    if remote { REMOTE_THREADS.max(cores()) } else { cores() }
+    if dataset.is_remote() { REMOTE_THREADS.max(cores()) } else { cores() }
 }
 
 /// How many rows of `columns` make a batch.
@@ -56,6 +54,7 @@ impl ReadPlan {
         // Filtered rows are cheap, so their parts are longer, but each thread still gets several.
         let longest = dataset.rows().unwrap_or(0) / (4 * threads(dataset)) as u64;
 
+        let first_addresses = dataset.first_addresses();
         let mut plan = Self::default();
         for (index, fragment) in dataset.fragments.iter().enumerate() {
             let fragment = &**fragment;
@@ -77,7 +76,14 @@ impl ReadPlan {
                     _ if !fragment.is_seekable() => vec![rows],
                     _ => fragment.split(rows.start..rows.start + taken, step, &columns),
                 };
-                let pieces = pieces.into_iter().filter(|rows| !rows.is_empty());
+                let has_picked = |rows: &Range<u64>| {
+                    // Without a count of its rows, a zone says nothing of their addresses.
+                    fragment.rows().is_none()
+                        || scan
+                            .picked_among(first_addresses[index], rows)
+                            .is_none_or(|it| !it.is_empty())
+                };
+                let pieces = pieces.into_iter().filter(|rows| !rows.is_empty() && has_picked(rows));
                 plan.parts.extend(pieces.map(|rows| Part { fragment: index, zone, rows }));
             }
         }

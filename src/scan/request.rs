@@ -6,13 +6,14 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_plan::metrics::Count;
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
 
 use super::evaluate::{Expr, address_field};
 use super::prune::Pruner;
 use super::top::Top;
 use crate::Result;
 use crate::dataset::Dataset;
+use crate::store::{ReadOptions, Verification};
 
 /// What to read from a dataset.
 #[derive(Clone, Debug)]
@@ -33,8 +34,41 @@ pub(crate) struct Scan {
     pub verify_checksums: bool,
     /// Mapped pages count as the memory of the process, which a rewrite must keep small.
     pub may_map_files: bool,
+    /// The rising addresses of the only rows to read.
+    pub picked: Option<Arc<[u64]>>,
+    pub metrics: ScanMetrics,
+}
+
+/// What `EXPLAIN ANALYZE` shows.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ScanMetrics {
     pub files_pruned: Count,
     pub rows_pruned: Count,
+    pub indexes_used: Count,
+    /// These two count a row once for each query.
+    pub rows_bounded: Count,
+    pub rows_computed: Count,
+}
+
+impl ScanMetrics {
+    pub fn of_scan(set: &ExecutionPlanMetricsSet) -> Self {
+        let counter = |name| MetricBuilder::new(set).counter(name, 0);
+        Self {
+            files_pruned: counter("files_pruned"),
+            rows_pruned: counter("rows_pruned"),
+            ..Self::default()
+        }
+    }
+
+    pub fn of_search(set: &ExecutionPlanMetricsSet) -> Self {
+        let counter = |name| MetricBuilder::new(set).counter(name, 0);
+        Self {
+            indexes_used: counter("indexes_used"),
+            rows_bounded: counter("rows_bounded"),
+            rows_computed: counter("rows_computed"),
+            ..Self::of_scan(set)
+        }
+    }
 }
 
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -67,8 +101,8 @@ impl Scan {
             pushdown: true,
             verify_checksums: true,
             may_map_files: true,
-            files_pruned: Count::new(),
-            rows_pruned: Count::new(),
+            picked: None,
+            metrics: ScanMetrics::default(),
         })
     }
 
@@ -84,6 +118,19 @@ impl Scan {
             self.schema.fields().iter().cloned().chain([address_field()]).collect();
         self.schema = Schema::new_with_metadata(fields, self.schema.metadata().clone()).into();
         self
+    }
+
+    pub fn read_options(&self) -> ReadOptions {
+        let checksums =
+            if self.verify_checksums { Verification::Once } else { Verification::Never };
+        ReadOptions { checksums, ..ReadOptions::default() }
+    }
+
+    /// Those of [`Self::picked`] that are among `rows` of the file that starts at `first_address`.
+    pub(super) fn picked_among(&self, first_address: u64, rows: &Range<u64>) -> Option<&[u64]> {
+        let picked = self.picked.as_deref()?;
+        let before = |row: u64| picked.partition_point(|&address| address < first_address + row);
+        Some(&picked[before(rows.start)..before(rows.end)])
     }
 
     pub(super) fn pruner(&self) -> Pruner {

@@ -4,14 +4,18 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::concat_batches;
 use datafusion::physical_expr::conjunction;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_common::physical_expr::{
     snapshot_generation, snapshot_physical_expr,
 };
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::evaluate::{Evaluator, Expr};
+use super::fetch::Fetch;
 use super::plan::{Part, ReadPlan, batch_rows, threads};
 use super::prunable::may_fail;
 use super::prune::Pruner;
@@ -21,6 +25,7 @@ use crate::Result;
 use crate::dataset::{Fragment, OpenFragment, Rows};
 use crate::error::Context;
 use crate::mapping::size::batch_bytes;
+use crate::mapping::values::gather_rows;
 use crate::runtime::pipeline::{Emit, Pipeline};
 use crate::store::ReadOptions;
 use crate::table::Selection;
@@ -98,8 +103,8 @@ impl Scan {
         let projection = Evaluator::new(&self.exprs, &dataset.schema, self.pushdown)?;
         let pruner = self.pruner();
         let plan = ReadPlan::new(&self, &pruner);
-        self.files_pruned.add(plan.files_pruned);
-        self.rows_pruned.add(plan.rows_pruned as usize);
+        self.metrics.files_pruned.add(plan.files_pruned);
+        self.metrics.rows_pruned.add(plan.rows_pruned as usize);
         Ok(Run {
             top_filter: self.top.as_ref().and_then(TopKFilter::new),
             columns: self.columns_of(self.filters.iter().chain(&self.exprs)),
@@ -126,6 +131,26 @@ impl Scan {
             *slots[part.fragment].parts_left.get_mut() += 1;
         }
         slots
+    }
+
+    /// The outputs of the rows at `addresses`, in that order.
+    pub fn take(&self, addresses: &[u64], options: &ReadOptions) -> Result<Vec<ArrayRef>> {
+        let stored = |expr: &Expr| {
+            expr.downcast_ref()
+                .map(Column::index)
+                .filter(|&it| it < self.dataset.schema.fields().len())
+        };
+        let columns: Option<Vec<_>> = self.exprs.iter().map(stored).collect();
+        if let Some(columns) = columns.filter(|_| self.dataset.is_seekable()) {
+            return Fetch::new(&self.dataset, columns).read(addresses, options);
+        }
+        let picked: Arc<[u64]> = addresses.iter().copied().sorted_unstable().dedup().collect();
+        let scan = Self { picked: Some(Arc::clone(&picked)), ..self.clone() };
+        let batches: Vec<_> = scan.start(options.clone())?.blocking().try_collect()?;
+        let rows = concat_batches(&self.schema, &batches)?;
+        let place = |address| (0, picked.partition_point(|known| known < address));
+        let places: Vec<_> = addresses.iter().map(place).collect();
+        rows.columns().iter().map(|array| gather_rows(&[array], &places)).collect()
     }
 }
 
@@ -154,7 +179,7 @@ impl Run {
         let (fragment, slot) =
             (&*self.scan.dataset.fragments[part.fragment], &self.slots[part.fragment]);
         if self.is_ruled_out(part)? {
-            self.scan.rows_pruned.add((part.rows.end - part.rows.start) as usize);
+            self.scan.metrics.rows_pruned.add((part.rows.end - part.rows.start) as usize);
         } else {
             let open = match &mut *slot.open.lock() {
                 Some(open) => Arc::clone(open),
@@ -178,7 +203,14 @@ impl Run {
         span: Range<u64>,
         emit: Emit<RecordBatch>,
     ) -> Result<()> {
-        let mut survivors = vec![self.pruner.search(fragment, rows, Selection::all(span))?];
+        let first = slot.first_address + span.start;
+        let mut survivors = vec![match self.scan.picked_among(slot.first_address, &span) {
+            Some(picked) => {
+                let offsets = picked.iter().map(|address| (address - first) as u32);
+                Selection { span, picked: Some(UInt32Array::from_iter_values(offsets)) }
+            }
+            None => self.pruner.search(fragment, rows, Selection::all(span))?,
+        }];
         for filter in &self.filters {
             for selection in
                 std::mem::take(&mut survivors).into_iter().filter(|selection| selection.len() > 0)
@@ -192,7 +224,9 @@ impl Run {
         let step = batch_rows(fragment, self.projection.columns()) as usize;
         for mut selection in survivors {
             if let Some(top_filter) = self.top_filter.as_ref().filter(|_| selection.len() > 0) {
+                self.scan.metrics.rows_bounded.add(selection.len());
                 selection = top_filter.contenders(rows, selection)?;
+                self.scan.metrics.rows_computed.add(selection.len());
             }
             for piece in (0..selection.len())
                 .step_by(step)

@@ -14,6 +14,9 @@ pub(crate) struct Top {
     pub key: Expr,
     pub k: usize,
     pub descending: bool,
+    pub nulls_first: bool,
+    /// Below 1, an index may miss some rows.
+    pub recall: f64,
 }
 
 pub(super) struct TopKFilter {

@@ -1,12 +1,32 @@
 //! The settings that `SET hurray.…` changes.
 
 use datafusion::common::extensions_options;
-use datafusion::config::{ConfigExtension, ConfigOptions};
+use datafusion::config::{ConfigExtension, ConfigField, ConfigOptions, Visit};
 use datafusion::execution::TaskContext;
 
+use crate::error::invalid;
 use crate::runtime::Budget;
+use crate::scan::check_recall;
 use crate::store::ReadOptions;
 use crate::write::WriteOptions;
+
+/// A share above 0 and at most 1.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Recall(pub(crate) f64);
+
+impl ConfigField for Recall {
+    fn visit<V: Visit>(&self, visitor: &mut V, key: &str, description: &'static str) {
+        visitor.some(key, self.0, description);
+    }
+
+    fn set(&mut self, _: &str, value: &str) -> datafusion::common::Result<()> {
+        let recall =
+            value.parse().map_err(|_| invalid!("the recall must be a number, not '{value}'"))?;
+        check_recall(recall)?;
+        self.0 = recall;
+        Ok(())
+    }
+}
 
 extensions_options! {
     /// How Hurray files are read and written in a session.
@@ -19,6 +39,8 @@ extensions_options! {
         pub pushdown: bool, default = true
         /// Fetch wide columns only for the winners of a top-k.
         pub late_fetch: bool, default = true
+        /// The share of the true rows that a top-k by distance must find, if an index can then save time.
+        pub recall: Recall, default = Recall(1.0)
         /// The size that batches of wide rows are kept under, anywhere in a plan.
         pub batch_bytes: usize, default = 16 << 20
         /// Where writes keep what does not fit in memory. By default, beside a local destination.

@@ -10,15 +10,17 @@
 
 mod config;
 pub(crate) mod exec;
+pub(crate) mod nearest;
 mod provider;
 pub(crate) mod rules;
 mod sample;
+mod search;
 mod statement;
 mod table;
 
 use std::sync::Arc;
 
-pub use config::HurrayOptions;
+pub use config::{HurrayOptions, Recall};
 use datafusion::catalog::{DynamicFileCatalog, TableProviderFactory};
 use datafusion::datasource::dynamic_file::DynamicListTableFactory;
 use datafusion::execution::memory_pool::{FairSpillPool, MemoryLimit};
@@ -26,6 +28,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use provider::{Factory, TABLE_FUNCTIONS, TextFactory, ViewFunction};
+pub use search::SearchOptions;
 pub use statement::{STACK_BYTES, may_hold_secret, parse, plan};
 pub use table::{Batches, Table};
 
@@ -154,6 +157,7 @@ fn install(context: &SessionContext, storage: &Storage, formats: &[Format]) {
     }
     scalar_functions().for_each(|function| drop(state.register_udf(function.into())));
     state.register_udf(functions::timezone().into()).ok();
+    state.register_udf(nearest::syntax::mark().into()).ok();
     state.register_udaf(tensor_avg().into()).ok();
 }
 

@@ -1,5 +1,6 @@
 //! A table that is read by position rather than by query.
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, new_empty_array};
@@ -8,6 +9,8 @@ use arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use hry_core::kernels::Metric;
+use parking_lot::Mutex;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
@@ -16,6 +19,7 @@ use super::provider::{HurrayTable, PREFERRED};
 use crate::dataset::{self, Dataset, catalog};
 use crate::dataset::{DataFiles, OpenFiles};
 use crate::error::{Context, ensure, invalid};
+use crate::index::Index;
 use crate::mapping::rows::{Shapes, TensorRows};
 use crate::mapping::size::batch_bytes;
 use crate::runtime::Budget;
@@ -28,17 +32,21 @@ use crate::{Result, Storage};
 /// Batches that other threads read ahead. Any executor can poll them.
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
+/// The indexes that searches have found, by column and metric.
+type FoundIndexes = HashMap<(usize, Metric), Arc<Index>>;
+
 /// The files that a path named when it was opened, as one table in source order.
 ///
 /// Every call but polling [`Batches`] blocks. `columns` are names, and none means all.
 #[derive(Clone, Debug)]
 pub struct Table {
     /// On an object store, it may be without its footers.
-    listed: Arc<Dataset>,
+    pub(super) listed: Arc<Dataset>,
     opened: Arc<OnceLock<Arc<Dataset>>>,
+    pub(super) indexes: Arc<Mutex<FoundIndexes>>,
 }
 
-fn read_options() -> ReadOptions {
+pub(super) fn read_options() -> ReadOptions {
     ReadOptions { map_files: true, ..ReadOptions::default() }
 }
 
@@ -58,10 +66,10 @@ impl Table {
     }
 
     fn new(dataset: Dataset) -> Self {
-        Self { listed: dataset.into(), opened: Arc::default() }
+        Self { listed: dataset.into(), opened: Arc::default(), indexes: Arc::default() }
     }
 
-    fn opened(&self) -> Result<&Arc<Dataset>> {
+    pub(super) fn opened(&self) -> Result<&Arc<Dataset>> {
         if let Some(opened) = self.opened.get() {
             return Ok(opened);
         }
@@ -86,12 +94,17 @@ impl Table {
         self.listed.rows().map_or_else(count, Ok)
     }
 
+    /// Whether its files are on an object store.
+    pub fn is_remote(&self) -> bool {
+        self.listed.is_remote()
+    }
+
     /// The table for DataFusion, with projection and filter pushdown.
     pub fn provider(&self) -> Arc<dyn TableProvider> {
         HurrayTable::read_only(&self.listed)
     }
 
-    fn positions(&self, columns: &[String]) -> Result<Vec<usize>> {
+    pub(super) fn positions(&self, columns: &[String]) -> Result<Vec<usize>> {
         let Dataset { name, schema, .. } = &*self.listed;
         let position = |column: &String| {
             schema.index_of(column).map_err(|_| invalid!("it has no column `{column}`"))
@@ -115,7 +128,7 @@ impl Table {
         &self,
         columns: &[String],
     ) -> Result<impl Fn(&[u64]) -> Result<RecordBatch> + use<>> {
-        if !self.opened()?.fragments.iter().all(|fragment| fragment.is_seekable()) {
+        if !self.opened()?.is_seekable() {
             return Err(invalid!("its format cannot be read by position; convert it to Hurray"))
                 .in_file(&self.listed.name);
         }

@@ -13,7 +13,7 @@ const CACHE_BYTES: usize = 128 << 20;
 
 impl Storage {
     /// Whether some version of the file is in the cache.
-    pub(super) fn has_cached(&self, location: &Location) -> bool {
+    pub(crate) fn has_cached(&self, location: &Location) -> bool {
         self.cache.lock().entries.contains(location.as_str())
     }
 

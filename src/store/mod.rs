@@ -6,6 +6,7 @@
 mod cache;
 mod client;
 mod ends;
+mod hot_ranges;
 mod location;
 mod lock;
 mod object;
@@ -25,6 +26,7 @@ use std::io::{self, SeekFrom};
 use std::sync::Arc;
 
 pub(crate) use ends::Ends;
+pub(crate) use hot_ranges::HotRanges;
 pub(crate) use location::{Location, refuse_secrets};
 pub(crate) use lock::Lock;
 pub(crate) use object::Object;
@@ -43,7 +45,7 @@ pub(crate) const REMOTE_OPENS: usize = 64;
 
 type Resolver = dyn Fn(&Url) -> Option<Arc<dyn ObjectStore>> + Send + Sync;
 
-/// Object store clients and a cache of footers. Clones share both.
+/// Object store clients, and caches of footers and of what searches read. Clones share them.
 ///
 /// Clients take their settings from the environment, then from [`Storage::with_option`].
 #[derive(Clone, Default)]
@@ -52,6 +54,7 @@ pub struct Storage {
     resolver: Option<Arc<Resolver>>,
     clients: Arc<Mutex<HashMap<String, Arc<dyn ObjectStore>>>>,
     cache: Arc<Mutex<cache::Cache>>,
+    pub(crate) hot_ranges: HotRanges,
     /// What was read from pipes, which cannot be read twice.
     pipes: Arc<Mutex<HashMap<String, Arc<Object>>>>,
 }
@@ -62,7 +65,12 @@ impl Storage {
     pub fn with_option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.options.insert(key.into().to_lowercase().replace('.', "_"), value.into());
         // The same URL may now mean another server, or be forbidden.
-        Self { clients: Arc::default(), cache: Arc::default(), ..self }
+        Self {
+            clients: Arc::default(),
+            cache: Arc::default(),
+            hot_ranges: HotRanges::default(),
+            ..self
+        }
     }
 
     /// A storage that asks `resolver` for the store of a URL before it builds a client.

@@ -103,9 +103,27 @@ impl Object {
         }
     }
 
+    /// Differs for any other version or copy of the file.
+    pub fn fingerprint(&self) -> String {
+        match &self.version {
+            Version::Local { file, size, times } => format!("{file:?} {size} {times:?}"),
+            Version::Remote { e_tag: Some(tag), size, .. } => {
+                format!("{} {size}", tag.trim_matches('"'))
+            }
+            Version::Remote { size, modified, .. } => format!("{modified} {size}"),
+        }
+    }
+
     /// Whether its location still holds this version.
     pub fn is_current(&self) -> Result<bool> {
-        Ok(self.location.stat()?.is_some_and(|now| now.version == self.version))
+        let Some(now) = self.location.stat()? else { return Ok(false) };
+        Ok(match self.version {
+            // Some stores give an ETag for one object, but none in a listing.
+            Version::Remote { e_tag: None, size, modified } => {
+                (size, modified) == (now.size, now.uploaded_at / 1000)
+            }
+            _ => now.version == self.version,
+        })
     }
 
     /// Whether both are the same file, under whatever names.

@@ -8,9 +8,7 @@ const MAX_GAP: u64 = 1 << 20;
 /// Sorted, disjoint ranges that cover `wanted`. The smallest gaps are bridged: all those up to
 /// `free_gap` bytes, and others while the bytes wasted stay below the bytes wanted.
 pub(super) fn plan(wanted: &[Range<u64>], free_gap: u64) -> Vec<Range<u64>> {
-    let mut sorted: Vec<_> = wanted.iter().filter(|range| !range.is_empty()).cloned().collect();
-    sorted.sort_unstable_by_key(|range| range.start);
-    let needed = bridge(sorted, free_gap);
+    let needed = touching(wanted, free_gap);
     let mut gaps: Vec<u64> = needed.windows(2).map(|pair| pair[1].start - pair[0].end).collect();
     gaps.sort_unstable();
     let mut allowance: u64 = wanted.iter().map(|range| range.end - range.start).sum();
@@ -20,6 +18,13 @@ pub(super) fn plan(wanted: &[Range<u64>], free_gap: u64) -> Vec<Range<u64>> {
         (allowance, widest) = (left, equal[0]);
     }
     bridge(needed, widest)
+}
+
+/// The same, with only the gaps up to `free_gap` bridged.
+pub(super) fn touching(wanted: &[Range<u64>], free_gap: u64) -> Vec<Range<u64>> {
+    let mut sorted: Vec<_> = wanted.iter().filter(|range| !range.is_empty()).cloned().collect();
+    sorted.sort_unstable_by_key(|range| range.start);
+    bridge(sorted, free_gap)
 }
 
 fn bridge(mut sorted: Vec<Range<u64>>, gap: u64) -> Vec<Range<u64>> {

@@ -22,6 +22,8 @@ use crate::{Error, Result};
 /// The most that one request reads, and the least that one part of an upload holds.
 pub(super) const REQUEST_BYTES: usize = 8 << 20;
 const REQUESTS_IN_FLIGHT: usize = 32;
+/// For requests of up to a megabyte, whose time is mostly waiting.
+pub(super) const SMALL_REQUESTS_IN_FLIGHT: usize = 256;
 /// A read that fails after this much more has arrived is slow, not broken, and goes on.
 const PROGRESS_BYTES: usize = 256 << 10;
 const BROKEN_REPLIES: usize = 3;
@@ -150,7 +152,7 @@ impl Remote {
     /// Reads `ranges` of one version of the object.
     pub fn read(self, ranges: Vec<Range<u64>>, object: Arc<Object>) -> Result<Vec<Buffer>> {
         block_on(async move {
-            let permits = Semaphore::new(REQUESTS_IN_FLIGHT);
+            let permits = Semaphore::new(SMALL_REQUESTS_IN_FLIGHT);
             try_join_all(ranges.into_iter().map(|range| self.read_range(range, &object, &permits)))
                 .await
         })
@@ -186,7 +188,11 @@ impl Remote {
         object: &Object,
         permits: &Semaphore,
     ) -> Result<()> {
-        let _permit = permits.acquire().await;
+        let weight = out
+            .remaining_mut()
+            .div_ceil(1 << 20)
+            .clamp(1, SMALL_REQUESTS_IN_FLIGHT / REQUESTS_IN_FLIGHT);
+        let _permit = permits.acquire_many(weight as u32).await;
         loop {
             let missing = out.remaining_mut();
             let outcome = self.request(end, &mut out, object).await;

@@ -12,8 +12,8 @@ use bytes::Bytes;
 use memmap2::{Mmap, MmapOptions};
 
 use super::location::Place;
-use super::remote::Remote;
-use super::{Object, ranges};
+use super::remote::{Remote, SMALL_REQUESTS_IN_FLIGHT};
+use super::{HotRanges, Object, ranges};
 use crate::error::ensure;
 use crate::runtime::Budget;
 use crate::{Error, Result};
@@ -34,6 +34,8 @@ pub(crate) struct ReadOptions {
     pub checksums: Verification,
     pub counters: Arc<Counters>,
     pub budget: Budget,
+    /// Where to look for remote ranges first, and to keep them.
+    pub hot_ranges: Option<HotRanges>,
 }
 
 /// When the blocks that are read have their checksums checked.
@@ -65,6 +67,7 @@ pub(crate) struct Source {
     object: Arc<Object>,
     access: Access,
     counters: Arc<Counters>,
+    hot_ranges: Option<HotRanges>,
 }
 
 /// A file that was listed, and is then not found, was removed.
@@ -98,7 +101,12 @@ impl Source {
             Place::Remote(remote) => Access::Remote(remote.clone()),
             Place::Pipe => return Err(crate::Error::NotFound),
         };
-        Ok(Self { object: Arc::clone(object), access, counters: Arc::clone(&options.counters) })
+        Ok(Self {
+            object: Arc::clone(object),
+            access,
+            counters: Arc::clone(&options.counters),
+            hot_ranges: options.hot_ranges.clone().filter(|_| object.location.is_remote()),
+        })
     }
 
     pub fn object(&self) -> &Arc<Object> {
@@ -159,7 +167,22 @@ impl Source {
                 .map(|range| self.mapped(range.clone()).ok_or(Error::Changed))
                 .collect();
         }
-        let mut planned = ranges::plan(wanted, free_gap);
+        let Some(hot) = &self.hot_ranges else { return self.fetch(wanted, free_gap) };
+        let kept = hot.get(&self.object, wanted);
+        let missing = wanted.iter().zip(&kept).filter(|(_, kept)| kept.is_none());
+        let missing: Vec<_> = missing.map(|(range, _)| range.clone()).collect();
+        let mut fetched = self.fetch(&missing, free_gap)?.into_iter();
+        Ok(kept.into_iter().filter_map(|kept| kept.or_else(|| fetched.next())).collect())
+    }
+
+    fn fetch(&self, wanted: &[Range<u64>], free_gap: u64) -> Result<Vec<Buffer>> {
+        // A search sends its requests all at once, so fewer of them would save no time.
+        let is_search = self.hot_ranges.is_some() && wanted.len() <= SMALL_REQUESTS_IN_FLIGHT;
+        let mut planned = if is_search {
+            ranges::touching(wanted, free_gap)
+        } else {
+            ranges::plan(wanted, free_gap)
+        };
         planned.iter_mut().for_each(|range| range.start -= range.start % ALIGNMENT);
         self.counters
             .bytes
@@ -174,6 +197,12 @@ impl Source {
                 planned.iter().map(|range| read_at(file, range)).collect::<Result<_>>()?
             }
         };
+        if let Some(hot) = &self.hot_ranges {
+            hot.insert(
+                &self.object,
+                planned.iter().map(|range| range.start).zip(fetched.iter().cloned()),
+            );
+        }
         let cut = |range: &Range<u64>| {
             if range.is_empty() {
                 return MutableBuffer::new(0).into();

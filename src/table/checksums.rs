@@ -42,6 +42,12 @@ impl Checksums {
         (buffer.end - buffer.start).div_ceil(self.block_bytes) as usize
     }
 
+    /// The numbers of the blocks that hold `range` of a buffer whose first block is `first`.
+    pub fn numbers(&self, first: usize, range: &Range<u64>) -> Range<usize> {
+        let start = range.start / self.block_bytes;
+        first + start as usize..first + range.end.div_ceil(self.block_bytes) as usize
+    }
+
     /// The blocks that hold `range` of the file. It lies in `buffer`, whose first block is `first`.
     pub fn blocks(&self, buffer: &Range<u64>, first: usize, range: &Range<u64>) -> Blocks {
         if range.is_empty() {
@@ -85,7 +91,7 @@ impl VerifiedBlocks {
         Self(std::iter::repeat_with(AtomicU64::default).take(words).collect())
     }
 
-    fn contains(&self, block: usize) -> bool {
+    pub fn contains(&self, block: usize) -> bool {
         self.0[block / 64].load(Relaxed) & (1 << (block % 64)) != 0
     }
 

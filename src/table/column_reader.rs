@@ -19,7 +19,7 @@ use super::reader::{is_plain, total};
 use super::selection::{Selection, joined, scaled};
 use super::storage::{ColumnStorage, Form, item_field, leaf_form, mismatch, stand_in};
 use super::view::max_row_bytes;
-use super::{MAX_BATCH_BYTES, Table, TensorReader, row_bytes};
+use super::{BATCH_BYTES, MAX_BATCH_BYTES, Table, TensorReader, row_bytes};
 use crate::error::{Context, ensure, invalid};
 use crate::mapping::tensor_type::leaf_type;
 use crate::mapping::values::{cast, fixed_width_array, value_type};
@@ -182,20 +182,29 @@ impl TableReader {
             .transpose()
     }
 
-    /// [`Screen::bounds`] of a dense column of a mapped file. Those of a null row are NaN.
+    /// [`Screen::bounds`] of a dense column. Those of a null row are NaN.
     pub fn bound(
         &self,
         column: usize,
         rows: &Selection,
         screen: &Screen,
     ) -> Result<Option<Vec<[f64; 2]>>> {
-        if !self.tensors.source.is_mapped() {
-            return Ok(None);
-        }
         let sum = |matrix: &Decoder, first, out: &mut _| screen.sum_stored(matrix, first, out);
-        let Some(sums) = self.map_vectors(column, rows, screen.dimensions(), sum)? else {
-            return Ok(None);
-        };
+        let is_mapped = self.tensors.source.is_mapped();
+        let step =
+            if is_mapped { rows.len() } else { BATCH_BYTES / self.table.row_bytes(column).max(1) };
+        let mut sums = Vec::new();
+        for start in (0..rows.len()).step_by(step.max(1)) {
+            let piece = rows.slice(start, step.clamp(1, rows.len() - start));
+            let Some(more) = self.map_vectors(column, &piece, screen.dimensions(), sum)? else {
+                return Ok(None);
+            };
+            if start == 0 {
+                sums = more;
+            } else {
+                sums.extend(more);
+            }
+        }
         let mut bounds = screen.bounds(&sums);
         if let Some(nulls) = self.read_nulls(column, rows)? {
             (!nulls.inner()).set_indices().for_each(|row| bounds[row] = [f64::NAN; 2]);

@@ -8,6 +8,7 @@ use hry_core::descriptor::TensorDescriptor;
 use hry_core::file::{Footer, Header, IndexEntry, KvSection, Step};
 use hry_core::layout::Composition;
 use hry_core::{Member, resolve_members, stream};
+use sha2::{Digest, Sha256};
 
 use super::checksums::VerifiedBlocks;
 use super::manifest::{self, MANIFEST_KEY, Manifest, TableManifest};
@@ -38,6 +39,7 @@ pub(crate) struct TensorFile {
     /// For each tensor, its first checksum.
     pub(super) first_checksums: Vec<usize>,
     pub(super) verified: Arc<VerifiedBlocks>,
+    content_hash: OnceLock<String>,
 }
 
 impl TensorFile {
@@ -136,6 +138,7 @@ impl TensorFile {
             manifest: manifest.transpose()?.unwrap_or_default(),
             first_checksums: Vec::new(),
             verified: Arc::default(),
+            content_hash: OnceLock::new(),
         })
     }
 
@@ -248,6 +251,18 @@ impl TensorFile {
     /// Whether the file is as we wrote it, as far as its footer shows.
     pub fn has_own_manifest(&self) -> bool {
         !self.manifest.binding.is_empty()
+    }
+
+    /// The same for all copies of a file with checksums, and different for one with other tensors.
+    pub fn content_hash(&self) -> Option<&str> {
+        let hash = || {
+            let mut hash = Sha256::new();
+            self.index.iter().for_each(|entry| hash.update([entry.name.as_bytes(), &[0]].concat()));
+            hash.update(&self.manifest.descriptors);
+            hash.update(bytemuck::cast_slice(&self.manifest.checksums.values));
+            hex::encode(&hash.finalize()[..16])
+        };
+        self.has_own_manifest().then(|| self.content_hash.get_or_init(hash).as_str())
     }
 
     pub fn table_manifest(&self) -> Option<&Arc<TableManifest>> {

@@ -95,7 +95,7 @@ impl TensorReader {
     }
 
     /// Blocks that are read for the first time are read whole, and checked.
-    fn bytes(&self, tensor: usize, requests: &[Request]) -> Result<Vec<Buffer>> {
+    pub fn bytes(&self, tensor: usize, requests: &[Request]) -> Result<Vec<Buffer>> {
         let located: Vec<_> =
             requests.iter().map(|request| self.locate(tensor, request)).collect::<Result<_>>()?;
         let ranges: Vec<_> = located
@@ -129,9 +129,19 @@ impl TensorReader {
             let stored = descriptor.element_type();
             let bits = u64::from(stored.bits()) / if stored.is_complex() { 2 } else { 1 };
             let origin = descriptor.byte_offset();
+            // A filter leaves thousands of runs, and after the first query all of them are checked.
+            let buffer = &self.placed(tensor)?.buffers[0];
+            let checksums = &self.file.manifest.checksums;
+            let first = self.file.first_checksums[tensor];
             for run in runs {
                 let bytes = origin + run.start * bits / 8..origin + (run.end * bits).div_ceil(8);
-                self.verify_mapped(tensor, &(0, bytes))?;
+                let is_checked = |verified: &Arc<VerifiedBlocks>| {
+                    bytes.end <= buffer.end - buffer.start
+                        && checksums.numbers(first, &bytes).all(|block| verified.contains(block))
+                };
+                if !self.verified.as_ref().is_some_and(is_checked) {
+                    self.verify_mapped(tensor, &(0, bytes))?;
+                }
             }
         }
         requests.try_for_each(|request| self.verify_mapped(tensor, &request))

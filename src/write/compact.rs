@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use arrow::datatypes::Fields;
 use itertools::Itertools;
 
+use super::indexing;
 use super::options::WriteOptions;
 use super::output::Output;
 use super::sort::sorted;
@@ -129,7 +130,8 @@ impl Compactor<'_> {
             )?;
         }
         self.progress.check()?;
-        transaction.commit().map(|()| report)
+        transaction.commit()?;
+        indexing::refresh(base, self.progress).map(|()| report)
     }
 
     fn stored_rows(&self, file: usize) -> Result<StoredRows> {

@@ -6,10 +6,11 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use hry_core::encode::Encoding;
 
+use super::indexing;
 use super::options::WriteOptions;
 use super::output::{Output, Report};
 use super::settings;
-use super::shared_scales::{SharedScales, shares_scales};
+use super::shared_scales::SharedScales;
 use super::version::{TableVersion, needs_directory};
 use crate::dataset::{self, Base, Change, ListedFile, Listing, Transaction};
 use crate::error::{Context, ensure, invalid};
@@ -167,7 +168,12 @@ impl Destination {
             let mut output = Output::to_parts(&mut transaction.parts, options, progress);
             output.needs_file = !has_rows;
             let report = run(output)?;
-            transaction.commit().map(|()| report)
+            let base = Arc::clone(&transaction.base);
+            transaction.commit()?;
+            if matches!(self.mode, WriteMode::Overwrite | WriteMode::ReplaceRows) {
+                indexing::refresh(&base, progress)?;
+            }
+            Ok::<_, Error>(report)
         };
         commit().in_file(&self.location)
     }
@@ -180,7 +186,8 @@ impl Destination {
         progress: &Progress,
     ) -> Result<Report> {
         self.write(Some(schema), sources, progress, |output| {
-            if self.read_revision.is_none() || !output.options.encodings.iter().any(shares_scales) {
+            let quantizes = |encoding| matches!(encoding, hry_core::encode::Encoding::Quantize(_));
+            if self.read_revision.is_none() || !output.options.encodings.iter().any(quantizes) {
                 return output.write_table(schema, batches);
             }
             let old =

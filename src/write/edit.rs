@@ -15,11 +15,13 @@ use itertools::Itertools;
 
 use super::batch_spool::BatchSpool;
 use super::changes::{Changes, actions, addresses};
+use super::indexing;
 use super::options::WriteOptions;
 use super::output::Output;
 use super::version::{StoredRows, TableVersion};
 use crate::dataset::Transaction;
 use crate::error::{Context, ensure};
+use crate::formats::dictionary;
 use crate::mapping::values::{cast, gather_rows};
 use crate::table::KeptScales;
 use crate::{Progress, Result};
@@ -120,7 +122,11 @@ impl Edit {
             output.write_table(&self.columns, std::iter::empty())?;
         }
         progress.check()?;
-        transaction.commit().map(|()| count)
+        transaction.commit()?;
+        if count > 0 {
+            indexing::refresh(&self.table.base, progress)?;
+        }
+        Ok(count)
     }
 
     fn assigns(&self, column: usize) -> bool {
@@ -190,8 +196,12 @@ impl Edit {
                 own.iter().enumerate().map(|(row, change)| change.map_or((0, row), |it| (1, it)));
             let picks: Vec<_> = picks.collect();
             for &assignment @ Assignment { column, .. } in assignments {
-                let updated =
-                    gather_rows(&[&columns[column], &self.values(changes, assignment)?], &picks)?;
+                let values = self.values(changes, assignment)?;
+                let updated = if self.columns.field(column).dict_is_ordered() == Some(true) {
+                    dictionary::gather_in_order(&columns[column], &values, &picks)?
+                } else {
+                    gather_rows(&[&columns[column], &values], &picks)?
+                };
                 if layout.keys.contains(&column) {
                     mark(&mut fates, &distinct(&columns[column], &updated)?, Fate::Moves);
                 }

@@ -11,6 +11,7 @@ mod compact;
 mod destination;
 mod edit;
 mod file_writer;
+mod indexing;
 mod options;
 mod output;
 mod partitioned;
@@ -24,6 +25,7 @@ pub(crate) use checkpoint::{Checkpoint, is_checkpoint, read_rows as read_checkpo
 pub use compact::{CompactOptions, Compaction, compact};
 pub(crate) use destination::{Destination, WriteMode};
 pub(crate) use edit::{Action, Assignment, Edit};
+pub use indexing::{IndexOptions, Indexing, drop_index, index};
 pub use options::WriteOptions;
 #[cfg(feature = "cluster")]
 pub(crate) use output::Output;

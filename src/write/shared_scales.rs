@@ -4,10 +4,13 @@
 //! the other rows of the part, so rows that are only kept would be rounded a second time. Instead,
 //! each run of rows that an old part's scales hold exactly becomes a part with those scales.
 
+use std::cell::OnceCell;
+
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use hry_core::Shape;
-use hry_core::encode::{Encoder, Encoding, Scheme};
+use hry_core::encode::{Encoder, Encoding};
+use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::output::Output;
@@ -21,28 +24,32 @@ use crate::{Encodings, Result};
 /// With more runs than this for each old part, the query has shuffled the rows of different parts.
 const MAX_RUNS_PER_PART: usize = 16;
 
-pub(super) fn shares_scales(encoding: Encoding) -> bool {
-    let Encoding::Quantize(spec) = encoding else { return false };
-    spec.scheme == Scheme::PerTensor || (spec.scheme == Scheme::PerChannel && spec.axis > Some(0))
+/// What some scales make of a row.
+#[derive(Clone, Copy, PartialEq)]
+enum Fit {
+    /// It is NULL or all zeros, which any scales hold.
+    Any,
+    Exact,
+    Rounded,
 }
 
-/// One column of an old part.
+/// The scales of one column of an old part.
 #[derive(PartialEq)]
-struct ScaledColumn {
-    name: String,
+struct OldScales {
     encoding: Encoding,
     scales: KeptScales,
 }
 
-impl ScaledColumn {
-    /// How many of the first rows get their own values back under these scales.
-    fn exact_rows(&self, batch: &RecordBatch) -> Option<usize> {
+impl OldScales {
+    /// Gives `None` if the column no longer suits them.
+    fn fits(&self, name: &str, batch: &RecordBatch) -> Option<Vec<Fit>> {
         let KeptScales::Shared(scales) = &self.scales else { return None };
-        let (position, field) = batch.schema_ref().column_with_name(&self.name)?;
+        let (position, field) = batch.schema_ref().column_with_name(name)?;
         let rows = TensorRows::new(field, batch.column(position)).ok()?;
         let present: Vec<_> = (0..rows.len()).filter(|&row| rows.compact_len(row) > 0).collect();
-        if rows.null_count() == rows.len() {
-            return Some(rows.len());
+        let mut fits = vec![Fit::Any; rows.len()];
+        if rows.null_count() == rows.len() || present.is_empty() {
+            return Some(fits);
         }
         let row_shape = rows.common_shape().ok()?;
         let shape = [&[present.len()], row_shape].concat().into_iter().map(|size| size as u64);
@@ -54,75 +61,96 @@ impl ScaledColumn {
         let numbers = Numbers::of(&values).ok()?;
         let given = numbers.values().to_f64();
         let stored = encoder.encode(0, numbers.values()).ok()?.stored.values().to_f64();
-        let row_of = |element: usize| present[element / (given.len() / present.len())];
-        let differs = |&element: &usize| {
-            given[element] != stored[element]
-                && values.is_valid(element)
-                && rows.is_valid(row_of(element))
-        };
-        Some((0..given.len()).find(differs).map_or(rows.len(), row_of))
+        let length = given.len() / present.len();
+        for (place, &row) in present.iter().enumerate().filter(|(_, row)| rows.is_valid(**row)) {
+            let elements = (place * length..(place + 1) * length).filter(|&it| values.is_valid(it));
+            if elements.clone().any(|element| given[element] != stored[element]) {
+                fits[row] = Fit::Rounded;
+            } else if elements.clone().any(|element| given[element] != 0.0) {
+                fits[row] = Fit::Exact;
+            }
+        }
+        Some(fits)
     }
 }
 
+/// For each row, the one of `old` that holds it, if any does. It stays `current` while that does.
+fn choices(
+    name: &str,
+    old: &[OldScales],
+    batch: &RecordBatch,
+    mut current: Option<usize>,
+) -> Vec<Option<usize>> {
+    let rows = batch.num_rows();
+    let all_fits = vec![OnceCell::new(); old.len()];
+    let fit = |part: usize, row: usize| {
+        let fits = all_fits[part].get_or_init(|| old[part].fits(name, batch));
+        fits.as_ref().map_or(Fit::Rounded, |fits| fits[row])
+    };
+    let mut choices = Vec::with_capacity(rows);
+    for row in 0..rows {
+        if current.is_none_or(|part| fit(part, row) == Fit::Rounded) {
+            // Where one old part ends, its next row alone rules out nearly all others.
+            let may_hold = |part: usize| {
+                current.is_none()
+                    || old[part].fits(name, &batch.slice(row, 1)) == Some(vec![Fit::Exact])
+            };
+            let streak =
+                |&part: &usize| (row..rows).take_while(|&it| fit(part, it) != Fit::Rounded).count();
+            let holders = (0..old.len()).filter(|&it| may_hold(it) && fit(it, row) == Fit::Exact);
+            current = holders.rev().max_by_key(streak);
+        }
+        choices.push(current);
+    }
+    choices
+}
+
+/// For each column, which of its old scales some rows get.
+type Choice = Vec<Option<usize>>;
+
 pub(super) struct SharedScales {
-    parts: Vec<Vec<ScaledColumn>>,
+    columns: IndexMap<String, Vec<OldScales>>,
     max_runs: usize,
 }
 
 impl SharedScales {
     pub fn of(table: &TableVersion) -> Result<Self> {
-        let mut parts = Vec::new();
+        let mut columns = IndexMap::<String, Vec<OldScales>>::new();
         for file in 0..table.dataset.fragments.len() {
             let stored = table.stored_rows(file, &table.dataset.schema)?;
-            let mut columns = Vec::new();
             for (name, scales) in stored.encodings.kept_scales.clone() {
                 let encoding = stored.encodings.of_column(stored.schema.field_with_name(&name)?)?;
                 if let (Some((encoding, _)), KeptScales::Shared(_)) = (encoding, &scales) {
-                    columns.push(ScaledColumn { name, encoding, scales });
+                    let old = OldScales { encoding, scales };
+                    let known = columns.entry(name).or_default();
+                    if !known.contains(&old) {
+                        known.push(old);
+                    }
                 }
             }
-            if !columns.is_empty() && !parts.contains(&columns) {
-                parts.push(columns);
-            }
         }
-        Ok(Self { parts, max_runs: MAX_RUNS_PER_PART * table.dataset.fragments.len() })
+        Ok(Self { columns, max_runs: MAX_RUNS_PER_PART * table.dataset.fragments.len().max(1) })
     }
 
-    fn exact_rows(&self, part: usize, batch: &RecordBatch) -> usize {
-        let counts = self.parts[part].iter().map(|column| column.exact_rows(batch).unwrap_or(0));
-        counts.min().unwrap_or(0)
-    }
-
-    /// Cuts a batch into runs, each with the old part whose scales hold it, if any do.
-    fn runs(&self, mut batch: RecordBatch) -> Result<Vec<(Option<usize>, RecordBatch)>> {
+    /// Cuts a batch into runs of one choice. `last` is that of the row before.
+    fn runs(&self, batch: &RecordBatch, last: &mut Choice) -> Vec<(Choice, RecordBatch)> {
+        let columns = self.columns.iter().zip(&*last);
+        let by_column: Vec<_> =
+            columns.map(|((name, old), &last)| choices(name, old, batch, last)).collect();
+        let is_alike = |&a: &usize, &b: &usize| by_column.iter().all(|rows| rows[a] == rows[b]);
         let mut runs = Vec::new();
-        while batch.num_rows() > 0 {
-            let candidates =
-                (0..self.parts.len()).filter(|&part| self.exact_rows(part, &batch.slice(0, 1)) > 0);
-            let best = candidates.rev().map(|part| (part, self.exact_rows(part, &batch)));
-            let best = best.max_by_key(|(_, rows)| *rows).filter(|(_, rows)| *rows > 0);
-            let rows = best.map_or(batch.num_rows(), |(_, rows)| rows);
-            runs.push((best.map(|(part, _)| part), batch.slice(0, rows)));
-            self.check_runs(runs.len())?;
-            batch = batch.slice(rows, batch.num_rows() - rows);
+        for run in Vec::from_iter(0..batch.num_rows()).chunk_by(is_alike) {
+            *last = by_column.iter().map(|rows| rows[run[0]]).collect();
+            runs.push((last.clone(), batch.slice(run[0], run.len())));
         }
-        Ok(runs)
+        runs
     }
 
-    fn check_runs(&self, count: usize) -> Result<()> {
-        ensure!(
-            count <= self.max_runs,
-            "its parts have different scales for all their rows, so mixing the rows would quantize them again; keep their order, or COPY them to a new directory"
-        );
-        Ok(())
-    }
-
-    /// `usual` with the scales of an old part.
-    fn encodings(&self, part: Option<usize>, usual: &Encodings) -> Encodings {
+    /// `usual` with the chosen scales.
+    fn encodings(&self, choice: &Choice, usual: &Encodings) -> Encodings {
         let mut encodings = usual.clone();
-        for ScaledColumn { name, encoding, scales } in
-            part.into_iter().flat_map(|it| &self.parts[it])
-        {
+        for ((name, old), part) in self.columns.iter().zip(choice) {
+            let Some(OldScales { encoding, scales }) = part.map(|it| &old[it]) else { continue };
             let pattern = glob::Pattern::escape(name);
             encodings.rules.retain(|(known, _)| known != name && *known != pattern);
             encodings.push(pattern, *encoding);
@@ -138,17 +166,20 @@ impl SharedScales {
         schema: &SchemaRef,
         batches: impl Iterator<Item = Result<RecordBatch>>,
     ) -> Result<u64> {
-        for columns in &mut self.parts {
-            columns.retain(|column| schema.index_of(&column.name).is_ok());
-        }
+        self.columns.retain(|name, _| schema.index_of(name).is_ok());
         let usual = output.options.encodings.clone();
-        let mut runs = batches.map(|batch| self.runs(batch?)).flatten_ok().peekable();
+        let mut last = vec![None; self.columns.len()];
+        let mut runs = batches.map_ok(|batch| self.runs(&batch, &mut last)).flatten_ok().peekable();
         let mut rows = 0;
         for count in 1.. {
-            self.check_runs(count)?;
-            let part = runs.peek().and_then(|run| run.as_ref().ok()?.0);
-            let run = runs.peeking_take_while(|run| run.as_ref().map_or(true, |run| run.0 == part));
-            output.options.encodings = self.encodings(part, &usual);
+            ensure!(
+                count <= self.max_runs,
+                "all rows of each of its parts share their scales, so mixing them with other rows would quantize them again; keep their order, use UPDATE, or COPY them to a new directory"
+            );
+            let first = runs.peek().and_then(|run| run.as_ref().ok());
+            let choice = first.map(|run| run.0.clone()).unwrap_or_default();
+            let run = runs.peeking_take_while(|run| run.as_ref().map_or(true, |it| it.0 == choice));
+            output.options.encodings = self.encodings(&choice, &usual);
             rows += output.write_table(schema, run.map_ok(|(_, batch)| batch))?;
             if runs.peek().is_none() {
                 break;

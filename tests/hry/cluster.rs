@@ -74,6 +74,8 @@ fn queries_give_the_answers_of_one_process() {
         &format!(
             "SELECT id, emb, cosine_distance(emb, {vector}) AS d FROM 'd/' ORDER BY d, id LIMIT 10"
         ),
+        "SELECT q.id, t.id AS other FROM (SELECT * FROM 'p/' WHERE id < 20) q LEFT JOIN 'd/' t NEAREST 3 BY DISTANCE array_distance(q.emb, t.emb) ORDER BY 1, 2",
+        "SELECT count(*), sum(t.id) FROM 'p/' q JOIN 'd/' t ON array_distance(q.emb, t.emb) < 1 WHERE q.id < 50",
         "SELECT id FROM 'd/' ORDER BY array_distance(emb, (SELECT emb FROM 'd/' WHERE id = 3)), id LIMIT 5",
         "SELECT label, tensor_sum(tensor_avg(emb), 0), count(*) FROM 'd/' GROUP BY label ORDER BY label",
         "SELECT tensor_slice(tensor_avg(tensor_transpose(emb)), '3') FROM 'p/' WHERE label = 'c2'",

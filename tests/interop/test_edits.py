@@ -252,3 +252,95 @@ def test_files_that_would_not_survive_a_rewrite_are_left_alone():
     pq.write_table(far, "d/a.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
     assert "`t`" in error_of("sql", "DELETE FROM 'd/' WHERE id = 0")
     assert [path.name for path in Path("d").iterdir()] == ["a.parquet"]
+
+
+@pytest.mark.parametrize("scheme", ["int4:asymmetric", "int8:uint16", "int8:asymmetric", "int8"])
+def test_rows_that_tie_between_codes_are_not_rounded_twice(scheme):
+    emb = np.random.default_rng(0).standard_normal((3000, 4), np.float32)
+    emb[:1000, :2] = np.abs(emb[:1000]).max(axis=1, keepdims=True) * [-1, 1]
+    emb[1000:1500] *= 1e-42
+    hry.write("d/", {"id": np.arange(3000), "emb": emb}, quantize={"emb": scheme})
+    before = decoded()
+    hry.sql("INSERT OVERWRITE 'd/' SELECT * FROM 'd/'; UPDATE 'd/' SET emb = emb")
+    assert decoded() == before
+
+
+def test_a_changed_row_leaves_the_shared_scales_to_the_others():
+    emb = np.random.default_rng(0).standard_normal((100, 8), np.float32)
+    hry.write("d/", {"id": np.arange(100), "emb": emb}, quantize={"emb": "per_tensor_affine"})
+    before = decoded()
+    hry.sql("""INSERT OVERWRITE 'd/'
+        SELECT id, CASE WHEN id = 5 THEN tensor_mul(emb, 1000) ELSE emb END AS emb FROM 'd/'""")
+    assert [key for key, row in decoded().items() if row != before[key]] == [5]
+
+
+def test_blocks_across_rows_are_not_quantized_again():
+    emb = np.random.default_rng(0).standard_normal((100, 8), np.float32)
+    hry.write("d/", {"id": np.arange(100), "emb": emb}, quantize={"emb": "int4:axis=0:block=2"})
+    before = decoded()
+    assert "`emb`" in error_of("sql", "INSERT OVERWRITE 'd/' SELECT * FROM 'd/' WHERE id > 0")
+    assert decoded() == before
+
+
+@pytest.mark.parametrize("to", ["hry", "parquet", "arrow"])
+def test_an_update_keeps_the_order_of_categories(to):
+    sizes = pa.DictionaryArray.from_arrays([2, 0, 1, 2], ["low", "mid", "high"], ordered=True)
+    hry.write("d/", pa.table({"id": range(4), "size": sizes}), to=to)
+    hry.sql("UPDATE 'd/' SET size = 'mid' WHERE id = 0")
+    [found] = hry.open("d/").to_arrow()["size"].chunks
+    assert found.dictionary.to_pylist() == ["low", "mid", "high"]
+    assert found.to_pylist() == ["mid", "low", "mid", "high"]
+
+
+@pytest.mark.parametrize("to", ["hry", "parquet"])
+@pytest.mark.parametrize("nested", [False, True])
+def test_parts_may_have_more_categories_together_than_their_keys_count(to, nested):
+    for part in range(3):
+        names = [f"{part}-{number:02}" for number in range(100)]
+        column = pa.DictionaryArray.from_arrays(pa.array(range(100), pa.int8()), names)
+        column = pa.ListArray.from_arrays(range(101), column) if nested else column
+        rows = pa.table({"id": np.arange(100) * 3 + part, "c": column})
+        hry.write("d/", rows, mode="append", to=to)
+    expected = range(1, 300)
+    hry.compact("d/")
+    hry.sql("DELETE FROM 'd/' WHERE id = 0")
+    found = hry.sql("SELECT id, c FROM 'd/' ORDER BY id").to_arrow()
+    names = [f"{key % 3}-{key // 3:02}" for key in expected]
+    assert found["c"].to_pylist() == ([[name] for name in names] if nested else names)
+    assert len(hry.sql("SELECT c FROM 'd/' GROUP BY c").to_arrow()) == 299
+
+
+def test_times_with_a_zone_are_not_rewritten_without_it():
+    Path("d").mkdir()
+    duck().execute("COPY (SELECT range AS id, TIMETZ '1:00:00' v FROM range(2)) TO 'd/a.parquet'")
+    assert "`v`" in error_of("sql", "DELETE FROM 'd/' WHERE id = 0")
+
+
+def test_the_summary_of_deleted_files_goes_with_them():
+    Path("d").mkdir()
+    footers = []
+    rows = pa.table({"name": ["kept", "secret"]})
+    pq.write_table(rows, "d/a.parquet", metadata_collector=footers)
+    pq.write_metadata(rows.schema, "d/_metadata", metadata_collector=footers)
+    hry.sql("DELETE FROM 'd/' WHERE name = 'secret'")
+    assert not [it for it in Path("d").rglob("*") if it.is_file() and b"secret" in it.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        pa.array([1, 2]).cast(pa.decimal128(20, 1)),
+        pa.array(["a", "b"], pa.string_view()),
+        pa.array([True, False]),
+        pa.array([[1], [2]]),
+        pa.array([{"a": 1}, {"a": 2}]),
+    ],
+    ids=lambda entries: str(entries.type),
+)
+@pytest.mark.parametrize("keys", [[], [1, 0, 1]])
+def test_dictionaries_of_any_type_are_readable_from_parquet(entries, keys):
+    column = pa.DictionaryArray.from_arrays(pa.array(keys, pa.int32()), entries)
+    hry.write("t.parquet", pa.table({"c": column}))
+    expected = [entries[key].as_py() for key in keys]
+    assert hry.open("t.parquet").to_arrow()["c"].to_pylist() == expected
+    assert pq.read_table("t.parquet")["c"].to_pylist() == expected

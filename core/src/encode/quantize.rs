@@ -34,6 +34,19 @@ fn repeatable(scale: f32, levels: [f32; 2], extent: [f32; 2]) -> f32 {
     first_that_gives(extent).or_else(|| first_that_gives(decoded(scale))).unwrap_or(scale)
 }
 
+/// `scale`, or a slightly smaller one if an end of the `extent` lies midway between two codes. It
+/// must round outwards, or the values that it decodes to would have a shorter extent.
+fn reaching(scale: f32, levels: [f32; 2], extent: [f64; 2]) -> f32 {
+    let reaches = |scale: &f32| {
+        let falls_short = |end: usize| {
+            extent[end].abs() / f64::from(*scale) < f64::from(levels[end].abs()) - 0.5 + 1e-9
+        };
+        scale.is_normal() && !falls_short(0) && !falls_short(1)
+    };
+    let smaller = std::iter::successors(Some(scale), |scale| Some(scale.next_down()));
+    smaller.take(4).find(reaches).unwrap_or(scale)
+}
+
 impl QuantizeSpec {
     fn code_range(&self) -> (f64, f64) {
         match (self.storage.integer_range(), Minifloat::of(self.storage)) {
@@ -52,13 +65,13 @@ impl QuantizeSpec {
             let top = (steps * largest / span).round().max(1.0);
             let (scale, most) =
                 ((span / steps) as f32, ((f64::from(f32::MAX) / top) as f32).next_down());
-            // A subnormal scale is so coarse that rounding it down would clip.
             if span == 0.0 {
                 1.0
             } else if scale.is_normal() {
                 scale.min(most)
             } else {
-                scale.next_up()
+                // Subnormals are coarse. A power of two clips nothing, and divides any larger one.
+                (span / steps).log2().ceil().max(-149.0).exp2() as f32
             }
         };
         match self.scheme {
@@ -75,6 +88,7 @@ impl QuantizeSpec {
                 let scale = usable(greatest - least, max_code - min_code);
                 let zero_point = (min_code - least / f64::from(scale)).round().min(max_code);
                 let levels = [min_code, max_code].map(|code| (code - zero_point) as f32);
+                let scale = reaching(scale, levels, [least, greatest]);
                 (repeatable(scale, levels, [least as f32, greatest as f32]), zero_point as i32)
             }
             _ => (usable(largest, max_code), 0),

@@ -9,7 +9,7 @@ use crate::values::typed::{Value, with_type};
 use crate::values::{Decoder, Values};
 
 /// How two vectors are compared.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Metric {
     /// One minus the cosine of their angle; NaN if either is zero.
     Cosine,
@@ -17,6 +17,28 @@ pub enum Metric {
     InnerProduct,
     /// The length of their difference.
     Euclidean,
+}
+
+impl Metric {
+    /// The name by which users choose it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cosine => "cosine",
+            Self::InnerProduct => "dot",
+            Self::Euclidean => "l2",
+        }
+    }
+}
+
+impl std::str::FromStr for Metric {
+    type Err = crate::Error;
+
+    fn from_str(name: &str) -> crate::Result<Self> {
+        let all = [Self::Cosine, Self::InnerProduct, Self::Euclidean];
+        let found = all.into_iter().find(|metric| metric.name().eq_ignore_ascii_case(name));
+        found
+            .ok_or_else(|| crate::error::invalid!("unknown metric `{name}`; use cosine, dot or l2"))
+    }
 }
 
 /// A vector prepared for comparison with many others.
@@ -45,11 +67,13 @@ impl Query {
         self.vector.len()
     }
 
-    pub(super) fn vector(&self) -> &[f64] {
+    /// Its values.
+    pub fn vector(&self) -> &[f64] {
         &self.vector
     }
 
-    pub(super) fn metric(&self) -> Metric {
+    /// How it compares.
+    pub fn metric(&self) -> Metric {
         self.metric
     }
 

@@ -24,6 +24,9 @@ const MAX_FAILURES: u32 = 2;
 /// An append deletes old snapshots only when there are this many, since it takes a request.
 const TRIMMED_AT_ONCE: usize = 32;
 
+/// Dask and Spark copy the footers of their files to this one, with the bounds of their values.
+const PARQUET_SUMMARY: &str = "_metadata";
+
 fn is_leased(root: &Location, head: &Head) -> bool {
     root.is_remote() && head.listed_at.elapsed() < LEASE
 }
@@ -117,6 +120,9 @@ fn clean_up(transaction: &Transaction, head: &Head, proposal: &Proposal) -> Resu
     let kept = head.stored[expired..].iter().filter(|(_, object)| object.size > 0);
     let kept: Vec<_> = kept.map(|(_, object)| object.location.clone()).collect();
     paths.extend_from_slice(&proposal.obsolete);
+    if transaction.removed_files().any(|file| file.owner != super::Owner::Snapshot) {
+        paths.push(PARQUET_SUMMARY.to_owned());
+    }
     let emptied =
         map_in_order(kept, REMOTE_OPENS, |location| StagedFile::put(location.clone(), &[], true));
     let removed = root

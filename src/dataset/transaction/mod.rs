@@ -41,7 +41,7 @@ struct Rewrite {
 
 /// A write that has begun. Dropping it before the commit removes what it wrote.
 pub(crate) struct Transaction {
-    base: Arc<Base>,
+    pub base: Arc<Base>,
     change: Change,
     settings: Settings,
     write: String,

@@ -28,6 +28,10 @@ pub(crate) fn metric_of(function: &ScalarUDF) -> Option<Metric> {
     }
 }
 
+pub(crate) fn function(metric: Metric) -> ScalarUDF {
+    super::udf(Operation::Distance(metric))
+}
+
 /// The one row of `vector` as a query, if it is a plain list without nulls.
 pub(crate) fn flat_query(metric: Metric, field: &Field, vector: &ArrayRef) -> Option<Query> {
     let Operand::Rows(rows) = Operand::new(field, vector).ok()? else {

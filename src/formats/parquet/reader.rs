@@ -7,8 +7,7 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, SchemaRef};
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use parquet::basic::ConvertedType;
-use parquet::basic::Type;
+use parquet::basic::{ConvertedType, LogicalType, Type};
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
 use super::chunks::Chunks;
@@ -116,11 +115,25 @@ impl BatchFile for ParquetFile {
 
     fn inexact_column(&self) -> Option<String> {
         // INT96 has years that nanoseconds lack, and INTERVAL is read without its months.
-        let leaves = self.metadata.parquet_schema().columns();
-        let inexact = leaves.iter().find(|leaf| {
-            leaf.physical_type() == Type::INT96 || leaf.converted_type() == ConvertedType::INTERVAL
-        });
-        inexact.map(|leaf| leaf.path().string())
+        fn is_inexact(node: &parquet::schema::types::Type) -> bool {
+            let info = node.get_basic_info();
+            // Arrow's types do not say these, so they would be written as plain ones.
+            let loses_meaning = match info.logical_type_ref() {
+                Some(LogicalType::Time(time)) => time.is_adjusted_to_u_t_c,
+                Some(LogicalType::Variant(..) | LogicalType::Geometry(..)) => true,
+                Some(LogicalType::Geography(..)) => true,
+                _ => false,
+            };
+            loses_meaning
+                || info.converted_type() == ConvertedType::INTERVAL
+                || if node.is_group() {
+                    node.get_fields().iter().any(|child| is_inexact(child))
+                } else {
+                    node.get_physical_type() == Type::INT96
+                }
+        }
+        let columns = self.metadata.parquet_schema().root_schema().get_fields();
+        columns.iter().find(|column| is_inexact(column)).map(|column| column.name().to_owned())
     }
 
     fn knows_rows(&self) -> bool {

@@ -4,8 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::io::Write;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-
+use arrow::array::{ArrayData, ArrayRef, AsArray, RecordBatch, make_array};
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
@@ -19,7 +18,7 @@ use super::page_writer::{self, Chunk};
 use crate::Result;
 use crate::error::{Context, ensure};
 use crate::formats::{BatchWriter, dictionary};
-use crate::mapping::tensor_type::{map_children, retyped};
+use crate::mapping::tensor_type::{contains_type, map_children, retyped};
 use crate::mapping::values::cast;
 use crate::mapping::{sections, stored};
 use crate::runtime::pipeline::Pipeline;
@@ -61,13 +60,39 @@ fn storable(data_type: &DataType) -> DataType {
         }
         DataType::Time32(TimeUnit::Second) => DataType::Time32(TimeUnit::Millisecond),
         DataType::Date64 => DataType::Date32,
+        // Arrow's reader takes dictionaries of few types, and Parquet keeps the values anyway.
+        DataType::Dictionary(keys, values) => match storable(values) {
+            DataType::Utf8View => DataType::Dictionary(keys.clone(), DataType::Utf8.into()),
+            DataType::BinaryView => DataType::Dictionary(keys.clone(), DataType::Binary.into()),
+            plain @ (DataType::Boolean | DataType::Float16 | DataType::Null) => plain,
+            plain if plain.is_nested() || plain.is_decimal() => plain,
+            values => DataType::Dictionary(keys.clone(), values.into()),
+        },
         nested => map_children(nested, |child| retyped(child, storable(child.data_type()))),
+    }
+}
+
+/// The dictionaries in `data`, at any depth.
+fn dictionaries(data: &ArrayData) -> Vec<ArrayRef> {
+    match data.data_type() {
+        DataType::Dictionary(..) => vec![make_array(data.clone())],
+        _ => data.child_data().iter().flat_map(dictionaries).collect(),
     }
 }
 
 impl ParquetWriter {
     pub fn new(out: StagedWriter, schema: &Schema) -> Result<Self> {
         ensure!(!schema.fields().is_empty(), "Parquet cannot hold a table without columns");
+        for field in schema.fields() {
+            let is_foreign =
+                |it: &DataType| matches!(it, DataType::Union(..) | DataType::FixedSizeBinary(0));
+            ensure!(
+                !contains_type(field.data_type(), &is_foreign),
+                "column `{}`: Parquet cannot hold {}",
+                field.name(),
+                field.data_type()
+            );
+        }
         let fields: Vec<_> = schema
             .fields()
             .iter()
@@ -108,7 +133,8 @@ impl ParquetWriter {
     /// Says whether the open row group's dictionaries, with this batch, still fit their keys.
     fn admit_categories(&mut self, batch: &RecordBatch) -> Result<bool> {
         let mut fits = true;
-        for (column, array) in batch.columns().iter().enumerate() {
+        let all = batch.columns().iter().flat_map(|array| dictionaries(&array.to_data()));
+        for (column, array) in Vec::from_iter(all).iter().enumerate() {
             let DataType::Dictionary(keys, _) = array.data_type() else { continue };
             let Some(width @ ..=2) = keys.primitive_width() else { continue };
             let wide = cast(

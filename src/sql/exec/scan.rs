@@ -32,9 +32,10 @@ use futures::{TryStreamExt, stream};
 
 use super::fetch::FetchExec;
 use crate::mapping::values::copy_runs;
-use crate::scan::{Expr, Fetch, MAX_PART_ROWS, Scan, address_field, prune};
+use crate::runtime::pipeline::Pipeline;
+use crate::scan::{Expr, Fetch, MAX_PART_ROWS, Scan, ScanMetrics, address_field, prune};
 use crate::sql::config::HurrayOptions;
-use crate::store::{Counters, ReadOptions, Verification};
+use crate::store::{Counters, ReadOptions};
 use crate::table::BATCH_BYTES;
 
 #[derive(Debug)]
@@ -82,8 +83,11 @@ impl ScanExec {
             Boundedness::Bounded,
         );
         let metrics = ExecutionPlanMetricsSet::new();
-        scan.files_pruned = MetricBuilder::new(&metrics).counter("files_pruned", 0);
-        scan.rows_pruned = MetricBuilder::new(&metrics).counter("rows_pruned", 0);
+        scan.metrics = if scan.top.is_some() {
+            ScanMetrics::of_search(&metrics)
+        } else {
+            ScanMetrics::of_scan(&metrics)
+        };
         Arc::new(Self {
             scan,
             properties: properties.into(),
@@ -120,9 +124,10 @@ impl ScanExec {
     }
 
     fn read_options(&self) -> ReadOptions {
-        let checksums =
-            if self.scan.verify_checksums { Verification::Once } else { Verification::Never };
-        ReadOptions { checksums, counters: Arc::clone(&self.counters), ..ReadOptions::default() }
+        let options =
+            ReadOptions { counters: Arc::clone(&self.counters), ..self.scan.read_options() };
+        // The winners' other columns may have been fetched with their vectors.
+        if self.scan.may_use_index() { self.scan.for_search(&options) } else { options }
     }
 
     /// Splits the scan in two: one that gives each row's address in place of the outputs in `late`,
@@ -266,7 +271,17 @@ impl ExecutionPlan for ScanExec {
         let baseline = BaselineMetrics::new(&self.metrics, partition);
         let schema: SchemaRef = Arc::clone(&scan.schema);
         // Work starts at the first poll, when subqueries and the build sides of joins are ready.
-        let batches = stream::once(async move { scan.start(options) })
+        let start = async move {
+            if !scan.may_use_index() {
+                return scan.start(options);
+            }
+            let narrow = move || match scan.narrowed(&options)? {
+                Some(narrowed) => narrowed.start(options),
+                None => scan.start(ReadOptions { hot_ranges: None, ..options }),
+            };
+            Pipeline::start(narrow)?.try_next().await?.ok_or(crate::Error::Cancelled)
+        };
+        let batches = stream::once(start)
             .try_flatten()
             .map_err(datafusion::error::DataFusionError::from)
             .map_ok(move |batch: RecordBatch| {

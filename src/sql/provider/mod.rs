@@ -26,6 +26,7 @@ pub(super) use plans::{reads_table, sources, with_lasting_tables};
 
 use super::exec::{ScanExec, TableSink};
 use super::{HurrayOptions, blocking};
+use crate::dataset::IndexFiles;
 use crate::dataset::{self, DataFiles, Dataset, Listing, catalog, metadata};
 use crate::runtime::retry::retrying;
 use crate::scan::Scan;
@@ -255,7 +256,11 @@ impl TableProvider for HurrayTable {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let mut dataset = self.current().await?;
         let only_counts = filters.is_empty() && projection.is_some_and(Vec::is_empty);
-        if dataset.unread_footers.is_some() && !only_counts {
+        // A search through an index needs the footers of only a few files.
+        let may_search = filters.is_empty()
+            && dataset.is_seekable()
+            && dataset.indexes.as_ref().is_some_and(IndexFiles::may_exist);
+        if dataset.unread_footers.is_some() && !only_counts && !may_search {
             dataset = blocking(move || dataset.with_footers()).await?;
         }
         let scan = Scan { limit, ..Scan::new(dataset, projection.map(|columns| &columns[..]))? };

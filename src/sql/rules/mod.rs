@@ -23,7 +23,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 #[cfg(feature = "cluster")]
-pub(crate) use optimizer::finish_logical_plan;
+pub(crate) use optimizer::{finish_logical_plan, physical_planner};
 pub(crate) use passthrough::{Passthrough, Purpose};
 
 use super::sample::SamplePlanner;

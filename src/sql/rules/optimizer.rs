@@ -15,6 +15,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
 use super::Plan;
 use crate::expr::semantics::{guards, subqueries};
+use crate::sql::nearest::{NearestJoinPlanner, has_nearest_join, threshold};
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
@@ -124,7 +125,8 @@ pub(crate) fn finish_logical_plan(plan: &LogicalPlan) -> Result<LogicalPlan> {
     }
     let context = OptimizerContext::new();
     let finish_node = |node| {
-        ExtractEquijoinPredicate::new().rewrite(node, &context)?.transform_data(check_changed_rows)
+        let node = ExtractEquijoinPredicate::new().rewrite(node, &context)?;
+        node.transform_data(threshold::plan_join)?.transform_data(check_changed_rows)
     };
     guards::short_circuit(plan.clone().transform_up_with_subqueries(finish_node)?.data)
 }
@@ -142,8 +144,15 @@ impl QueryPlanner for Finishing {
     ) -> Result<Plan> {
         let plan = finish_logical_plan(plan)?;
         match &self.0 {
-            Some(planner) => planner.create_physical_plan(&plan, session).await,
-            None => DefaultPhysicalPlanner::default().create_physical_plan(&plan, session).await,
+            Some(planner) if !has_nearest_join(&plan)? => {
+                planner.create_physical_plan(&plan, session).await
+            }
+            _ => physical_planner().create_physical_plan(&plan, session).await,
         }
     }
+}
+
+/// DataFusion's own, which also knows our logical nodes.
+pub(crate) fn physical_planner() -> DefaultPhysicalPlanner {
+    DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(NearestJoinPlanner)])
 }

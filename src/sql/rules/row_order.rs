@@ -22,6 +22,7 @@ use datafusion::physical_plan::{
 
 use super::Plan;
 use crate::sql::exec::NumberedExec;
+use crate::sql::nearest::NearestJoinExec;
 
 #[derive(Debug)]
 pub(super) struct KeepRowOrder;
@@ -40,7 +41,7 @@ fn passes_rows_on(node: &Plan) -> bool {
 /// `node` in one partition, if its rows come straight from a source that has one.
 fn undealt(node: &Plan) -> Result<Option<Plan>> {
     let [input] = node.children()[..] else {
-        let is_source = node.children().is_empty();
+        let is_source = node.children().is_empty() || node.is::<NearestJoinExec>();
         let is_ordered = is_source && node.output_partitioning().partition_count() == 1;
         return Ok(is_ordered.then(|| Arc::clone(node)));
     };
@@ -67,6 +68,10 @@ impl PhysicalOptimizerRule for KeepRowOrder {
 
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         let in_order = |node: Plan| {
+            if node.is::<NearestJoinExec>() {
+                let in_order = |side: Plan| Ok(Transformed::yes(undealt(&side)?.unwrap_or(side)));
+                return node.map_children(in_order);
+            }
             let is_numbered = node.is::<NumberedExec>();
             let input = if is_numbered { undealt(node.children()[0])? } else { None };
             let Some(input) = input else { return Ok(Transformed::no(node)) };

@@ -112,7 +112,7 @@ pub(super) fn without_address(rows: Plan, sort: &SortExec) -> Result<Plan> {
 fn stable(sort: &SortExec, options: &HurrayOptions) -> Result<Option<Plan>> {
     let Some(mut input) = with_address(sort.input())? else { return Ok(None) };
     let sorted = |input| sorted_by_address(sort, input);
-    if let Some(announced) = announce(sort, &input).filter(|_| options.pushdown) {
+    if let Some(announced) = announce(sort, &input, options.recall.0).filter(|_| options.pushdown) {
         input = announced;
     }
     let scan = input.downcast_ref::<ScanExec>().filter(|_| options.pushdown && options.late_fetch);
@@ -124,7 +124,7 @@ fn stable(sort: &SortExec, options: &HurrayOptions) -> Result<Option<Plan>> {
 }
 
 /// Tells a scan of the top-k above it.
-fn announce(sort: &SortExec, input: &Plan) -> Option<Plan> {
+fn announce(sort: &SortExec, input: &Plan, recall: f64) -> Option<Plan> {
     let mut scan = input.downcast_ref::<ScanExec>()?.scan.clone();
     let first = sort.expr().first();
     let key: &Arc<dyn PhysicalExpr> = without_wrappers(&first.expr);
@@ -132,6 +132,8 @@ fn announce(sort: &SortExec, input: &Plan) -> Option<Plan> {
         key: Arc::clone(&scan.exprs[key.downcast_ref::<Column>()?.index()]),
         k: sort.fetch().filter(|_| scan.limit.is_none())?,
         descending: first.options.descending,
+        nulls_first: first.options.nulls_first,
+        recall,
     });
     Some(ScanExec::plan(scan))
 }
@@ -140,7 +142,10 @@ fn announce(sort: &SortExec, input: &Plan) -> Option<Plan> {
 fn late_columns(sort: &SortExec, scan: &ScanExec) -> Vec<usize> {
     let dataset = &scan.scan.dataset;
     let is_few = sort.fetch().is_some_and(|k| k <= MAX_DEFERRED_ROWS);
-    if !is_few || !dataset.fragments.iter().all(|fragment| fragment.is_seekable()) {
+    // On an object store, fetching after an index has answered would take another round.
+    let has_remote_index = dataset.is_remote()
+        && dataset.indexes.as_ref().is_some_and(|it| it.listed.is_some() && it.may_exist());
+    if !is_few || !dataset.is_seekable() || has_remote_index {
         return Vec::new();
     }
     let keys: Vec<_> = sort.expr().iter().flat_map(|key| collect_columns(&key.expr)).collect();

@@ -44,6 +44,7 @@ pub(super) use saved::SavedStatements;
 pub use secrets::may_hold_secret;
 pub(super) use syntax::ValuesPlanner;
 
+use super::nearest;
 use super::provider::with_lasting_tables;
 
 /// Plans `statement` as `hry sql` does, giving each `$name` its value in `parameters`.
@@ -86,8 +87,10 @@ pub async fn plan(
     if let LogicalPlan::Ddl(DdlStatement::CreateView(CreateView { input, .. })) = &mut plan {
         *input = with_lasting_tables(LogicalPlan::clone(input))?.into();
     }
-    let spell_out =
-        |node| multisets::count_duplicates(order_by_all::expand(node)).map(Transformed::yes);
+    let spell_out = |node| {
+        let node = nearest::syntax::plan_join(order_by_all::expand(node))?.data;
+        multisets::count_duplicates(node).map(Transformed::yes)
+    };
     let mut plan = comparisons::align_all(plan)?.transform_up_with_subqueries(spell_out)?.data;
     if let Some(sink) = sink {
         plan = sink.attach(plan)?;

@@ -15,6 +15,7 @@ use super::merge_stars;
 use super::secrets::may_hold_secret;
 use super::tree::{self, Failure, flow};
 use crate::error::invalid;
+use crate::sql::nearest;
 
 /// The stack that a thread needs to plan and run any statement that [`parse`] accepts. Only the
 /// pages that it touches cost memory.
@@ -44,6 +45,7 @@ pub fn parse(script: &str) -> crate::Result<Vec<Statement>> {
     let mut tokens =
         join_digit_groups(tokens.map_err(|error| describe(ParserError::from(error).into()))?);
     merge_stars::respell(&mut tokens);
+    nearest::syntax::respell(&mut tokens);
     let stack = tokens.len() * STACK_BYTES_PER_TOKEN + (256 << 10);
     let statements = stacker::maybe_grow(stack, 2 * stack, || {
         let mut statements = Vec::from(DFParserBuilder::new(tokens).build()?.parse_statements()?);

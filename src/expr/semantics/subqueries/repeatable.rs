@@ -41,13 +41,17 @@ fn is_row_wise(node: &LogicalPlan) -> bool {
     matches!(node, Filter(_) | Projection(_) | Sort(_) | SubqueryAlias(_))
 }
 
+fn only_collects(node: &LogicalPlan) -> bool {
+    matches!(node, LogicalPlan::Union(_) | LogicalPlan::Distinct(Distinct::All(_)))
+}
+
 /// Drops the last limits, if they could pick other rows the next time.
 fn without_limits(plan: &LogicalPlan) -> Result<LogicalPlan> {
     match plan {
         LogicalPlan::Limit(limit) if !is_ordered(plan) => without_limits(&limit.input),
-        _ if is_row_wise(plan) => {
-            let input = without_limits(plan.inputs()[0])?;
-            plan.with_new_exprs(plan.expressions(), vec![input])
+        _ if is_row_wise(plan) || only_collects(plan) => {
+            let inputs = plan.inputs().into_iter().map(without_limits).collect::<Result<_>>()?;
+            plan.with_new_exprs(plan.expressions(), inputs)
         }
         _ => Ok(plan.clone()),
     }
