@@ -155,7 +155,11 @@ def to_parameter(value: Any) -> pa.Array:
 
 def to_vectors(values: Any) -> npt.NDArray[Any]:
     """One vector, or a matrix of them, as contiguous numbers."""
-    array = np.asarray(_to_numpy(values) if _is_array(values) else values)
+    array = np.asanyarray(_to_numpy(values) if _is_array(values) else values)
+    if np.ma.is_masked(array):
+        raise ValueError("a query cannot have masked values")
+    if array.dtype == object and array.ndim == 1:
+        array = np.array(array.tolist())
     if array.dtype.kind not in "iuf" or array.ndim not in (1, 2) or array.shape[-1] == 0:
         raise TypeError(
             f"a query is a vector or a matrix of numbers, not {array.dtype} of shape {array.shape}"

@@ -23,7 +23,7 @@ pub(crate) struct IndexFiles {
 }
 
 impl IndexFiles {
-    pub(super) fn beside(storage: &Storage, file: &Location) -> Result<Self> {
+    pub fn beside(storage: &Storage, file: &Location) -> Result<Self> {
         let folder = file.parent().join(META)?;
         let only_file = Some(file.file_name().to_owned());
         let mut files =

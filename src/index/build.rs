@@ -1,5 +1,8 @@
 //! Building one segment: centroids from a sample, a code for each row, and a calibration.
 
+use std::collections::HashSet;
+
+use hry_core::crc32c;
 use hry_core::kernels::Metric;
 use hry_core::search::{Centroids, Code, Layout, Point, Precision, Probe, Space};
 use hry_core::values::Values;
@@ -24,6 +27,8 @@ const TRAINING_ROWS_PER_LIST: usize = 32;
 const MIN_LIST_ROWS: usize = 128;
 const KMEANS_STEPS: usize = 6;
 const CALIBRATION_QUERIES: usize = 512;
+/// Of this many rows, the distinct ones may become queries. Placeholders would outvote the rest.
+const CALIBRATION_CANDIDATES: usize = 4 * CALIBRATION_QUERIES;
 /// The rows that one thread takes at a time.
 const TASK_ROWS: usize = 128;
 
@@ -56,6 +61,11 @@ fn sample(count: u64, wanted: usize, seed: u64) -> Vec<u64> {
     picked
 }
 
+/// The same for equal vectors, whatever the signs of their zeros.
+fn checksum(vector: Values) -> u32 {
+    crc32c(&Vec::from_iter(vector.to_f64().iter().flat_map(|value| (value + 0.0).to_le_bytes())))
+}
+
 /// Calls `work` on runs of `items`, on all cores.
 fn in_tasks<I: Sync, T: Send>(items: &[I], work: impl Fn(&[I]) -> T + Sync) -> Result<Vec<T>> {
     let tasks: Vec<_> = items.chunks(TASK_ROWS).collect();
@@ -76,6 +86,7 @@ pub(crate) struct Builder {
     rows_added: u32,
     query_rows: Vec<u64>,
     queries: Vec<(u32, Probe)>,
+    query_checksums: HashSet<u32>,
 }
 
 impl Builder {
@@ -106,7 +117,7 @@ impl Builder {
             let lists = in_tasks(&points, |points| centroids.assign(points))?.concat();
             centroids = centroids.recentred(&space, &points, &lists, step < KMEANS_STEPS - 1);
         }
-        let query_rows = self::sample(rows, CALIBRATION_QUERIES, 2);
+        let query_rows = self::sample(rows, CALIBRATION_CANDIDATES, 2);
         Ok(Self {
             space,
             centroids,
@@ -114,6 +125,7 @@ impl Builder {
             rows_added: 0,
             query_rows,
             queries: Vec::new(),
+            query_checksums: HashSet::new(),
         })
     }
 
@@ -130,6 +142,7 @@ impl Builder {
         self.coded.extend(in_tasks(&rows, |rows| encode(&self.space, &self.centroids, rows))?);
         for (row, vector) in rows {
             if self.query_rows.binary_search(&row.into()).is_ok()
+                && self.query_checksums.insert(checksum(vector))
                 && self.space.place(vector, &mut Point::default())
             {
                 self.queries.push((row, self.space.probe(vector)));
@@ -140,7 +153,7 @@ impl Builder {
     }
 
     /// Writes the segment. Its rows are those of `files`.
-    pub fn finish(self, file: &StagedFile, column: &str, files: Vec<FileEntry>) -> Result<()> {
+    pub fn finish(mut self, file: &StagedFile, column: &str, files: Vec<FileEntry>) -> Result<()> {
         let mut list_rows = vec![0; self.centroids.count()];
         let mut list_of = vec![0; self.rows_added as usize];
         for &(row, list) in self.coded.iter().flat_map(|coded| &coded.places) {
@@ -158,6 +171,8 @@ impl Builder {
                 next[list as usize] += 1;
             }
         }
+        self.queries.shuffle(&mut SmallRng::seed_from_u64(3));
+        self.queries.truncate(CALIBRATION_QUERIES);
         let ranks = in_tasks(&self.queries, |queries| {
             neighbours_ranks(&lists, &blocks, &list_of, queries)
         })?;
@@ -198,7 +213,14 @@ fn neighbours_ranks(
     queries: &[(u32, Probe)],
 ) -> Vec<Vec<u32>> {
     let probes: Vec<_> = queries.iter().map(|(_, probe)| probe.clone()).collect();
-    let request = Request { probes: &probes, k: MANY + 1, recall: 0.5, filter: None, bars: None };
+    let request = Request {
+        probes: &probes,
+        k: MANY + 1,
+        recall: 0.5,
+        filter: None,
+        bars: None,
+        max_hits: Some(4 * MANY),
+    };
     let mut screening = Screening::new(lists, request);
     let all = Vec::from_iter(0..probes.len());
     for list in 0..lists.rows.len() {

@@ -40,11 +40,9 @@ impl Calibration {
     pub(super) fn lists(&self, k: usize, recall: f64) -> Option<usize> {
         let allowed = (1.0 - recall) * CAUTION + 1e-9;
         let step = MISSES.iter().position(|&missed| missed <= allowed)?;
-        let few = f64::from(*self.few.get(step)?);
-        let many = f64::from(*self.many.get(step)?).max(few);
-        let scale = (k.max(FEW) as f64 / FEW as f64).log(MANY as f64 / FEW as f64);
-        // Beyond what was measured, the lists are taken to grow faster than they were seen to.
-        let beyond = (k.max(MANY) as f64 / MANY as f64).sqrt();
-        Some(((few + (many - few) * scale) * beyond).ceil() as usize)
+        // Nothing is known of later neighbours, which may lie in any other cluster.
+        let measured = [(FEW, &self.few), (MANY, &self.many)];
+        let (_, lists) = measured.into_iter().find(|(most, _)| k <= *most)?;
+        Some(*lists.get(step)? as usize)
     }
 }

@@ -27,7 +27,7 @@ const BLOCKS_TENSOR: &str = "blocks";
 const ALL_FILES: &str = "all";
 
 /// What the name of a segment says, so that a search opens no others.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct SegmentName {
     subject: String,
     column: String,

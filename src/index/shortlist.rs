@@ -34,6 +34,8 @@ pub(crate) struct Request<'a> {
     pub filter: Option<&'a (dyn Fn(u32) -> bool + Sync)>,
     /// For each query, a score that the winners are known to reach. Without them, bars are guessed.
     pub bars: Option<&'a [f32]>,
+    /// Keeps only this many hits, by their estimates, where true distances will not be computed.
+    pub max_hits: Option<usize>,
 }
 
 /// For an exact search, every row whose score is at least `bar` is among the `hits`.
@@ -85,14 +87,21 @@ impl Shortlist {
 
     fn trim(&mut self, request: &Request, margins: Margins) {
         self.hits.retain(|hit| hit.may_reach(self.bar, margins.above));
-        // Estimates cannot tell apart many rows that are nearly equal, and any of them will do.
-        let most = 16 * request.k + 256;
-        if request.recall < 1.0 && self.hits.len() > most {
-            self.hits
-                .sort_unstable_by(|a, b| b.estimate.total_cmp(&a.estimate).then(a.row.cmp(&b.row)));
-            let unbounded = self.hits.iter().filter(|hit| !hit.estimate.is_finite()).count();
-            self.hits.truncate(most + unbounded);
+        if let Some(most) = request.max_hits.filter(|&most| self.hits.len() > most) {
+            self.hits.select_nth_unstable_by(most, |a, b| b.estimate.total_cmp(&a.estimate));
+            self.hits.truncate(most);
         }
+        if request.recall < 1.0 && self.hits.len() > 4 * request.k + 64 {
+            self.drop_copies(request.k);
+        }
+    }
+
+    /// Rows with one estimate and one error are copies of a vector, of which the first `k` will do.
+    fn drop_copies(&mut self, k: usize) {
+        let key = |hit: &Hit| (hit.estimate.to_bits(), hit.error.to_bits());
+        self.hits.sort_unstable_by_key(|hit| (key(hit), hit.row));
+        let copies = self.hits.chunk_by(|a, b| key(a) == key(b) && a.estimate.is_finite());
+        self.hits = copies.flat_map(|copies| copies.iter().take(k)).copied().collect();
     }
 }
 

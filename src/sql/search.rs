@@ -117,9 +117,16 @@ fn with_columns(rows: &Scan, matches: &[Vec<Match>]) -> Result<RecordBatch> {
     let addresses: Vec<_> = all().map(|found| found.address).collect();
     let numbers = matches.iter().zip(0..).flat_map(|(own, query)| own.iter().map(move |_| query));
 
-    let mut fields = vec![Arc::new(Field::new("query", DataType::Int64, false))];
+    let unused = |name: &str| {
+        let mut name = name.to_owned();
+        while rows.schema.index_of(&name).is_ok() {
+            name.insert(0, '_');
+        }
+        name
+    };
+    let mut fields = vec![Arc::new(Field::new(unused("query"), DataType::Int64, false))];
     fields.extend(rows.schema.fields().iter().cloned());
-    fields.push(Field::new("distance", DataType::Float64, false).into());
+    fields.push(Field::new(unused("distance"), DataType::Float64, false).into());
     let mut columns: Vec<ArrayRef> = vec![Arc::new(Int64Array::from(Vec::from_iter(numbers)))];
     columns.extend(rows.take(&addresses, &rows.for_search(&read_options()))?);
     columns.push(Arc::new(Float64Array::from(Vec::from_iter(all().map(|found| found.distance)))));

@@ -131,7 +131,7 @@ impl Compactor<'_> {
         }
         self.progress.check()?;
         transaction.commit()?;
-        indexing::refresh(base, self.progress).map(|()| report)
+        indexing::refresh_directory(base, self.progress).map(|()| report)
     }
 
     fn stored_rows(&self, file: usize) -> Result<StoredRows> {

@@ -161,7 +161,12 @@ impl Destination {
             let options = WriteOptions { format: Some(self.format), ..self.options.clone() };
             let overwrite = self.mode == WriteMode::Overwrite;
             let output = Output::to_file(&self.location, overwrite, sources, options, progress);
-            return run(output).in_file(&self.location);
+            let report = run(output).in_file(&self.location)?;
+            if overwrite && !self.location.is_pipe() {
+                indexing::refresh_file(&self.storage, &self.location, progress)
+                    .in_file(&self.location)?;
+            }
+            return Ok(report);
         }
         let commit = || {
             let (mut transaction, options, has_rows) = self.begin(schema, sources)?;
@@ -171,7 +176,7 @@ impl Destination {
             let base = Arc::clone(&transaction.base);
             transaction.commit()?;
             if matches!(self.mode, WriteMode::Overwrite | WriteMode::ReplaceRows) {
-                indexing::refresh(&base, progress)?;
+                indexing::refresh_directory(&base, progress)?;
             }
             Ok::<_, Error>(report)
         };

@@ -123,9 +123,7 @@ impl Edit {
         }
         progress.check()?;
         transaction.commit()?;
-        if count > 0 {
-            indexing::refresh(&self.table.base, progress)?;
-        }
+        indexing::refresh_directory(&self.table.base, progress)?;
         Ok(count)
     }
 

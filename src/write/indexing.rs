@@ -16,7 +16,7 @@ use crate::index::{
 use crate::runtime::retry::retrying;
 use crate::runtime::workers::compute;
 use crate::scan::{Fetch, Scan, Span};
-use crate::store::{Object, ReadOptions, StagedFile};
+use crate::store::{Location, Object, ReadOptions, StagedFile};
 use crate::{Error, Format, Progress, Result, Storage};
 
 /// Past this many segments that are not full, the smaller ones are built again as one.
@@ -84,40 +84,46 @@ pub fn drop_index(path: &str, column: &str, options: &IndexOptions) -> Result<us
     remove().in_file(path)
 }
 
-/// After a commit that has removed rows from a directory: removes the segments that have their codes,
-/// and indexes what those covered again.
-pub(super) fn refresh(base: &Base, progress: &Progress) -> Result<()> {
-    let Base { storage, root, .. } = base;
+pub(super) fn refresh_directory(base: &Base, progress: &Progress) -> Result<()> {
+    refresh(&IndexFiles::within(&base.storage, &base.root, None)?, &base.root, progress)
+}
+
+pub(super) fn refresh_file(storage: &Storage, file: &Location, progress: &Progress) -> Result<()> {
+    refresh(&IndexFiles::beside(storage, file)?, file, progress)
+}
+
+/// After a write that has replaced files of `path`: indexes their successors, if they had an index,
+/// and then removes the segments that have the old rows' codes.
+///
+/// In that order, a write that comes meanwhile or after a crash still finds what to keep up.
+fn refresh(files: &IndexFiles, path: &Location, progress: &Progress) -> Result<()> {
+    let storage = &files.storage;
     let attempt = || {
-        let files = IndexFiles::within(storage, root, None)?;
-        let objects = files.list()?;
+        let objects = match own_segments(files, |_| true) {
+            // A user may be allowed to write a file, and not to list what is beside it.
+            Err(_) if files.only_file.is_some() => Vec::new(),
+            listed => listed?,
+        };
         if objects.is_empty() {
             return Ok(());
         }
-        // Files that are no table can have no index.
-        let dataset = match open(storage, root.as_str()) {
-            Err(error) if !error.is_transient() => {
-                return objects.iter().try_for_each(|object| object.location.delete());
-            }
-            opened => opened?,
+        let dataset = match open(storage, path.as_str()) {
+            Err(error) if error.is_transient() => return Err(error),
+            opened => opened.ok(),
         };
-        let mut wanted = Vec::new();
-        for object in objects {
-            let segment = Segment::open(storage, &object).ok();
-            let is_current = |segment: &Arc<Segment>| {
-                Index::of(&dataset, vec![Arc::clone(segment)]).segments[0].is_whole()
-            };
-            if !segment.as_ref().is_some_and(is_current) {
-                object.location.delete()?;
-                wanted.extend(segment.map(|it| (it.header.column.clone(), it.space().metric())));
-            }
-        }
-        for (column, metric) in wanted.into_iter().unique() {
-            // The new table may lack the column, or hold something else in it. It is then scanned.
-            let Ok(column) = position(&dataset, &column) else { continue };
-            match (Indexer { dataset: &dataset, files: &files, column, metric, progress }).run() {
-                Err(error) if error.is_transient() => return Err(error),
-                _ => {}
+        for (name, objects) in objects.into_iter().into_group_map_by(|it| SegmentName::of(it)) {
+            let outcome = dataset.as_ref().zip(name).and_then(|(dataset, name)| {
+                let fields = dataset.schema.fields();
+                let column = fields.iter().position(|field| name.is_on(field.name()))?;
+                let indexer = Indexer { dataset, files, column, metric: name.metric, progress };
+                Some(indexer.run_if_stale(&objects))
+            });
+            match outcome {
+                Some(Ok(())) => {}
+                Some(Err(error)) if error.is_transient() => return Err(error),
+                Some(Err(_)) if progress.check().is_err() => return Err(Error::Cancelled),
+                // The new files may lack the column, or hold something else in it.
+                _ => objects.iter().try_for_each(|object| object.location.delete())?,
             }
         }
         Ok(())
@@ -163,6 +169,14 @@ struct Indexer<'a> {
 impl Indexer<'_> {
     fn name(&self) -> &str {
         self.dataset.schema.field(self.column).name()
+    }
+
+    fn run_if_stale(&self, objects: &[Arc<Object>]) -> Result<()> {
+        let opened = objects.iter().map(|object| Segment::open(&self.files.storage, object));
+        let is_current = opened.collect::<Result<_>>().is_ok_and(|segments| {
+            Index::of(self.dataset, segments).segments.iter().all(|coverage| coverage.is_whole())
+        });
+        if is_current { Ok(()) } else { self.run().map(drop) }
     }
 
     fn run(&self) -> Result<Indexing> {
@@ -262,10 +276,8 @@ impl Indexer<'_> {
                     room = size;
                 }
                 let taken = room.min(rows.end - rows.start);
-                segments
-                    .last_mut()
-                    .into_iter()
-                    .for_each(|last| last.push((fragment, rows.start..rows.start + taken)));
+                let last = segments.len() - 1;
+                segments[last].push((fragment, rows.start..rows.start + taken));
                 rows.start += taken;
                 room -= taken;
             }

@@ -110,3 +110,27 @@ fn verify_notices_any_flipped_bit_that_changes_a_value() {
         assert!(noticed > 500, "{noticed}");
     }
 }
+
+#[test]
+fn an_index_of_version_1_is_used_and_finds_the_rows_of_a_scan() {
+    let sandbox = Sandbox::new();
+    let table = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/golden/index-v1/t.hry");
+    sandbox.run(&["verify", table]);
+    for id in [0, 99, 399] {
+        let query = &sandbox.query(&format!("SELECT emb FROM '{table}' WHERE id = {id}"))[0];
+        for key in
+            ["cosine_distance(emb, @)", "array_distance(emb, @)", "inner_product(emb, @) DESC"]
+        {
+            let top =
+                format!("SELECT id FROM '{table}' ORDER BY {} LIMIT 5", key.replace('@', query));
+            let scanned = sandbox.query(&format!("SET hurray.pushdown = false; {top}"));
+            assert_eq!(sandbox.query(&top), scanned);
+            assert!(
+                sandbox
+                    .query(&format!("EXPLAIN ANALYZE {top}"))
+                    .concat()
+                    .contains("indexes_used=1")
+            );
+        }
+    }
+}

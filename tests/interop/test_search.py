@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import hry
@@ -246,3 +248,66 @@ def test_bad_requests_name_their_cause():
     }.items():
         with pytest.raises(hry.Error, match=cause):
             request()
+
+
+def skewed(kind):
+    random = np.random.default_rng(0)
+    centres = 2 * random.normal(size=(200, 48))
+    vectors = centres[random.integers(200, size=30_000)] + random.normal(size=(30_000, 48))
+    if kind == "lengths":
+        vectors *= np.exp(1.5 * random.normal(size=(30_000, 1)))
+    if kind == "placeholders":
+        vectors = random.normal(size=vectors.shape) * (random.random((30_000, 1)) < 0.3)
+    return vectors.astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("kind", "metric", "k"),
+    [("lengths", "dot", 10), ("placeholders", "l2", 10), ("plain", "l2", 60), ("plain", "l2", 1000)],
+)
+def test_recall_holds_on_skewed_vectors_and_for_any_k(kind, metric, k):
+    vectors = skewed(kind)
+    queries = vectors[vectors.any(axis=1)][:200]
+    write("t.hry", vectors)
+    hry.index("t.hry", "v", metric=metric)
+    true = distances(vectors, queries, metric)
+    last = np.partition(true, k - 1, axis=1)[:, k - 1 : k]
+    for recall in [0.8, 0.95, 0.99]:
+        found = hry.open("t.hry").search("v", queries, k, metric=metric, recall=recall)
+        ids = found["id"].to_numpy().reshape(-1, k)
+        assert (np.take_along_axis(true, ids, axis=1) <= last).mean() >= recall - 0.01
+
+
+def test_an_index_outlasts_edits_that_overlap():
+    write("d/", clustered(20_000), max_file_size=500_000)
+    hry.index("d/", "v")
+
+    def delete(key):
+        time.sleep(key % 7 * 0.1)
+        command("sql", f"DELETE FROM 'd/' WHERE id = {key}")
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(delete, range(0, 20_000, 4000)))
+    assert hry.index("d/", "v")[:2] == (0, 19_995)
+
+
+def test_overwriting_a_file_replaces_its_index():
+    write("t.hry", clustered(2000))
+    hry.index("t.hry", "v")
+    [old] = Path("_hry").iterdir()
+    write("t.hry", clustered(1000, seed=1), overwrite=True)
+    assert not old.exists()
+    assert hry.index("t.hry", "v")[:2] == (0, 1000)
+
+
+def test_shapes_masks_and_names_are_not_ignored():
+    values = np.arange(12, dtype=np.float32)
+    hry.write("a.hry", {"distance": [7, 8], "v": values.reshape(2, 2, 3)})
+    hry.write("b.hry", {"v": values.reshape(2, 3, 2)})
+    join = "SELECT 1 FROM 'a.hry' a JOIN 'b.hry' b NEAREST BY DISTANCE array_distance(a.v, b.v)"
+    assert "shapes" in error_of("sql", join)
+    table = hry.open("a.hry")
+    with pytest.raises(ValueError, match="masked"):
+        table.search("v", np.ma.masked_equal(values[:6], 0))
+    found = table.search("v", values[6:], 1, metric="l2", columns=["distance"])
+    assert found.to_pydict() == {"distance": [8], "_distance": [0]}

@@ -158,6 +158,7 @@ impl Code {
         let drift = 2.0 * space.drift(point, centroid_length + length + error);
         let rounding = drift * (2.0 * centroid_length + space.leverage(point) + drift)
             + Space::exact_rounding(point);
+        let along_centroid = if space.metric().keeps_queries_near() { along_centroid } else { 0.0 };
         let bias = point.constant + along_centroid + rounding;
         self.finish([scale / 2.0, bias, error + drift, length + error + 2.0 * drift], row);
     }

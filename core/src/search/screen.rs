@@ -15,7 +15,7 @@ pub struct Target<'a> {
     probe: &'a Probe,
     /// The centroid's share of each score.
     base: f32,
-    /// The distance from the centroid, by which a row's error is multiplied.
+    /// Its distance from the centroid, or else its length, by which a row's error is multiplied.
     reach: f32,
     /// Rows whose scores are surely below this are passed over.
     pub bar: f32,
@@ -37,7 +37,12 @@ impl<'a> Target<'a> {
     pub fn new(probe: &'a Probe, centroid: &[f32], bar: f32) -> Self {
         vectorized!({
             let base = sums::dot(&probe.values, centroid) + probe.rounding * sums::length(centroid);
-            Self { probe, base, reach: sums::distance(&probe.values, centroid) * 1.001, bar }
+            let reach = if probe.metric.keeps_queries_near() {
+                sums::distance(&probe.values, centroid)
+            } else {
+                sums::length(&probe.values)
+            };
+            Self { probe, base, reach: reach * 1.001, bar }
         })
     }
 

@@ -49,7 +49,7 @@ pub struct Probe {
     pub(super) error: f32,
     /// The share of `error` that is rounding in `f32`.
     pub(super) rounding: f32,
-    metric: Metric,
+    pub(super) metric: Metric,
     /// What a score has besides the distance, less some room for rounding.
     offset: f64,
 }
@@ -60,6 +60,14 @@ fn is_flipped(dimension: usize) -> bool {
     bits = (bits ^ (bits >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
     bits = (bits ^ (bits >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
     bits >> 63 == 1
+}
+
+impl Metric {
+    /// Whether a query lies near the centroids of its winners, so that errors are best measured from
+    /// those. The largest products are with the longest rows, which may lie far from it.
+    pub(super) fn keeps_queries_near(self) -> bool {
+        self != Self::InnerProduct
+    }
 }
 
 impl Space {

@@ -60,7 +60,7 @@ pub(super) fn search(
     let is_volatile = rows.filters.iter().any(is_volatile);
     let reads_vectors_anyway = rows.columns_of(&rows.filters).contains(column);
     let index_bytes: u64 = segments.iter().map(|coverage| coverage.segment.file.object.size).sum();
-    let row_bytes = rows.dataset.row_bytes(*column) as u64;
+    let row_bytes = row_bytes(nearest, queries) as u64;
     let beats_scan_of = |count: u64| count > 8 * *k as u64 && count * row_bytes > index_bytes;
     if !queries.iter().all(fits)
         || is_volatile
@@ -92,6 +92,13 @@ pub(super) fn search(
     }
     rows.metrics.indexes_used.add(1);
     Ok(Some(search.winners.into_iter().map(Mutex::into_inner).collect()))
+}
+
+/// Without their footers, the length of lists is not known.
+fn row_bytes(nearest: &Nearest, queries: &[&Query]) -> usize {
+    let dataset = &nearest.rows.dataset;
+    let length = queries.first().filter(|_| dataset.unread_footers.is_some());
+    dataset.row_bytes(nearest.column).max(length.map_or(1, |query| 4 * query.dimensions()))
 }
 
 fn covered_part(rows: Scan, index: &Index) -> Scan {
@@ -145,7 +152,14 @@ impl Search<'_> {
         };
         let is_filtered = self.passing.is_some() || !coverage.is_whole();
         let Nearest { k, recall, .. } = *self.nearest;
-        let request = Request { probes, k, recall, filter: is_filtered.then_some(&passes), bars };
+        let request = Request {
+            probes,
+            k,
+            recall,
+            filter: is_filtered.then_some(&passes),
+            bars,
+            max_hits: None,
+        };
         let (shortlists, bounded) = coverage.segment.shortlists(request, self.options).ok()?;
         self.nearest.rows.metrics.rows_bounded.add(bounded);
         Some(shortlists)
@@ -197,11 +211,10 @@ impl Search<'_> {
 
     /// Offers the true distances of `candidates` to the winners.
     fn compute(&self, candidates: &[Candidate]) -> Result<()> {
-        let Nearest { rows, column, .. } = self.nearest;
-        rows.metrics.rows_computed.add(candidates.len());
+        self.nearest.rows.metrics.rows_computed.add(candidates.len());
         let task_bytes = if self.is_remote() { REMOTE_TASK_BYTES } else { LOCAL_TASK_BYTES };
         let tasks: Vec<_> =
-            candidates.chunks(task_bytes / rows.dataset.row_bytes(*column).max(1) + 1).collect();
+            candidates.chunks(task_bytes / row_bytes(self.nearest, self.queries) + 1).collect();
         let compute_task = |task: usize| -> Result<()> {
             let addresses: Vec<_> = tasks[task].iter().map(|(_, address)| *address).collect();
             let vectors = self.nearest.vectors(&self.fetch(&addresses)?)?;

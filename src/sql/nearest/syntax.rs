@@ -9,9 +9,10 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{JoinType, Result, ScalarValue, plan_err};
 use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::utils::{find_aggregate_exprs, find_window_exprs};
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprFunctionExt, Join, LogicalPlan, LogicalPlanBuilder, Operator, ScalarUDF,
-    Volatility, create_udf, ident, lit,
+    BinaryExpr, Expr, ExprFunctionExt, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder,
+    Operator, ScalarUDF, Volatility, create_udf, ident, lit,
 };
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use hry_core::kernels::Metric;
@@ -19,6 +20,7 @@ use hry_core::kernels::Metric;
 use super::node::{NearestJoin, distance_between};
 use super::spec::{Goal, JoinSpec};
 use crate::expr::semantics::all_columns;
+use crate::mapping::tensor_type::{declared_shape, list_child};
 
 const MARK: &str = "__nearest";
 
@@ -101,12 +103,20 @@ pub(in crate::sql) fn plan_join(node: LogicalPlan) -> Result<Transformed<Logical
     let Some(&ScalarValue::Int64(Some(k @ 1..))) = mark.args[0].as_literal() else {
         return plan_err!("NEAREST takes a number of rows, from 1 up");
     };
+    if !find_aggregate_exprs([&**key]).is_empty() || !find_window_exprs([&**key]).is_empty() {
+        return plan_err!(
+            "NEAREST ranks pairs of rows, so its key cannot be an aggregate or a window"
+        );
+    }
     let is_approximate = mark.args[1] == lit("approx");
     let is_similarity = mark.args[2] == lit("similarity");
 
     let sides = [&*join.left, &*join.right];
     let plan = match distance_between(key, sides) {
-        Some((metric, vectors)) if is_similarity == (metric == Metric::InnerProduct) => {
+        Some((metric, vectors))
+            if is_similarity == (metric == Metric::InnerProduct)
+                && have_one_shape(&vectors, sides) =>
+        {
             let goal = Goal::Nearest { k: k as usize, is_approximate };
             let spec = JoinSpec { metric, goal, keeps_unmatched: join.join_type == JoinType::Left };
             NearestJoin::plan(sides, vectors, spec)?
@@ -114,6 +124,18 @@ pub(in crate::sql) fn plan_join(node: LogicalPlan) -> Result<Transformed<Logical
         _ => rank_all_pairs(join, key, k as u64, is_similarity)?,
     };
     Ok(Transformed::yes(plan))
+}
+
+/// Whether equal lengths are enough. Two shapes of more than one axis must be compared too.
+fn have_one_shape(vectors: &[Expr; 2], sides: [&LogicalPlan; 2]) -> bool {
+    let shape = |side: usize| {
+        let (_, field) = vectors[side].to_field(sides[side].schema()).ok()?;
+        let is_flat = list_child(field.data_type()).is_some_and(|it| !it.data_type().is_nested());
+        declared_shape(&field).ok()?.or(is_flat.then(|| vec![0]))
+    };
+    let shapes = [shape(0), shape(1)];
+    shapes.iter().flatten().any(|shape| shape.len() == 1)
+        || (shapes[0].is_some() && shapes[0] == shapes[1])
 }
 
 /// The same join for any other key, by sorting each left row's pairs.

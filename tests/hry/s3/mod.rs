@@ -5,4 +5,5 @@ mod budgets;
 mod commits;
 mod credentials;
 mod faults;
+mod search;
 pub mod server;
