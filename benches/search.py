@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import faiss
 import hry
@@ -23,6 +23,7 @@ import lance
 import numpy as np
 import pyarrow as pa
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 import vectors
 from checks import BenchmarkError
@@ -35,11 +36,13 @@ K = 10
 RECALL = 0.95
 TIMED_QUERIES = 200
 PROBES = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512]
-LANCE_INDEXES = {"IVF_SQ": [None, 2], "IVF_RQ": [2, 8]}
+LANCE_INDEXES: dict[str, list[int | None]] = {"IVF_SQ": [None, 2], "IVF_RQ": [2, 8]}
 LINK_BYTES_PER_SECOND = 100e6
 NEAR_DUPLICATE = 0.02
 
-Search = Callable[[Vectors], Any]
+Ids = NDArray[np.int64]
+Search = Callable[[Vectors], Ids]
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class Bench:
         self.tenth = self.flat.search(self.unit_queries, K)[0][:, -1]
         self.table = as_table(self.rows)
 
-    def recall(self, found: Iterable[Any]) -> float:
+    def recall(self, found: Iterable[Ids]) -> float:
         """A row that is as near as the true tenth counts, so that ties do not matter."""
         return statistics.mean(
             int((self.units[ids[ids >= 0]] @ query >= tenth - 1e-5).sum()) / K
@@ -93,7 +96,7 @@ def as_table(rows: Vectors) -> pa.Table:
     return pa.table({"id": np.arange(len(rows)), "emb": column})
 
 
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+def timed(work: Callable[[], Answer]) -> tuple[float, Answer]:
     start = time.perf_counter()
     answer = work()
     return time.perf_counter() - start, answer
@@ -109,13 +112,17 @@ def check_recall(work: str, found: float, least: float) -> None:
         raise BenchmarkError(f"{work}: the recall is {found}")
 
 
-def hry_search(table: hry.Table, recall: float, query: Vectors) -> Any:
+def hry_search(table: hry.Table, recall: float, query: Vectors) -> Ids:
     return table.search("emb", query, K, recall=recall, columns=["id"])["id"].to_numpy()
 
 
-def lance_search(table: Any, probes: int, refine: int | None, query: Vectors) -> Any:
+def lance_search(table: lance.LanceDataset, probes: int, refine: int | None, query: Vectors) -> Ids:
     nearest = {"column": "emb", "q": query, "k": K, "nprobes": probes, "refine_factor": refine}
     return table.to_table(["id", "_distance"], nearest=nearest)["id"].to_numpy()
+
+
+def lance_searcher(table: lance.LanceDataset, refine: int | None, probes: int) -> Search:
+    return partial(lance_search, table, probes, refine)
 
 
 def index_lance(path: str, kind: str, options: dict[str, str] | None = None) -> None:
@@ -149,13 +156,12 @@ def approximate(bench: Bench, table: hry.Table, build: float) -> tuple[str, int,
     settings = {}
     builds = []
     for kind, refinements in LANCE_INDEXES.items():
+        if kind == "IVF_RQ" and bench.rows.shape[1] % 8:
+            continue
         seconds, _ = timed(partial(index_lance, path, kind))
         theirs = lance.dataset(path)
         for refine in refinements:
-
-            def search_with(probes: int, table: Any = theirs, refine: int | None = refine) -> Search:
-                return partial(lance_search, table, probes, refine)
-
+            search_with = partial(lance_searcher, theirs, refine)
             if bench.one_at_a_time(search_with(PROBES[-6])).recall < RECALL - 0.05:
                 continue
             point, probes = bench.tuned(f"Lance {kind}, refine {refine or 0}", search_with)
@@ -176,7 +182,8 @@ def approximate(bench: Bench, table: hry.Table, build: float) -> tuple[str, int,
     lists.add(bench.units)
 
     def faiss_with(probes: int) -> Search:
-        parameters = faiss.SearchParametersIVF(nprobe=probes)
+        parameters = faiss.SearchParametersIVF()
+        parameters.nprobe = probes
         return lambda query: lists.search(query[None], K, params=parameters)[1][0]
 
     point, _ = bench.tuned("FAISS IVF, SQ8", faiss_with)

@@ -122,7 +122,7 @@ class Table(Rows):
         where: str | None = None,
         columns: Columns = None,
     ) -> pa.Table:
-        """The ``k`` rows whose vectors in ``column`` are nearest to ``query``, with their ``distance``.
+        """The ``k`` rows whose ``column`` is nearest to ``query``, with their ``distance``.
 
         A matrix is one query for each row, and adds the column ``query``, that row's number.
         ``metric`` is ``"cosine"``, ``"l2"`` or ``"dot"``, whose largest products are nearest.
@@ -134,7 +134,9 @@ class Table(Rows):
             raise _hry.Error(f"k must not be negative, but is {k}")
         lists = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[-1])
         wanted = None if columns is None else names(columns)
-        found = pa.record_batch(self._native.search(column, lists, (k, metric, recall, where), wanted))
+        found = pa.record_batch(
+            self._native.search(column, lists, (k, metric, recall, where), wanted)
+        )
         return pa.Table.from_batches([found if vectors.ndim == 2 else found.remove_column(0)])
 
     def batches(

@@ -6,13 +6,14 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
-use arrow::compute::{SortOptions, interleave_record_batch, take_record_batch};
+use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use arrow::row::{RowConverter, SortField};
 
 use super::batch_spool::BatchSpool;
 use super::version::StoredRows;
 use crate::expr::kernels::floats::canonical_array;
+use crate::mapping::values::gather_rows;
 use crate::runtime::Budget;
 use crate::store::SpoolSpace;
 use crate::{Progress, Result};
@@ -72,7 +73,10 @@ pub(super) fn sorted(
             let mut rows = Vec::from_iter(0..own.len() as u64);
             rows.sort_by_key(bucket_of);
             for share in rows.chunk_by(|a, b| bucket_of(a) == bucket_of(b)) {
-                let taken = take_record_batch(&batch, &UInt64Array::from(share.to_vec()))?;
+                let taken = gathered(
+                    std::slice::from_ref(&batch),
+                    &Vec::from_iter(share.iter().map(|&row| (0, row as usize))),
+                )?;
                 buckets[bucket_of(&share[0])].push(&taken)?;
             }
         }
@@ -90,5 +94,13 @@ fn in_order(bucket: BatchSpool, schema: &SchemaRef, bucket_rows: u64) -> Result<
             places[(rank % bucket_rows) as usize] = (index, row);
         }
     }
-    Ok(interleave_record_batch(&Vec::from_iter(&batches), &places)?)
+    gathered(&batches, &places)
+}
+
+fn gathered(batches: &[RecordBatch], places: &[(usize, usize)]) -> Result<RecordBatch> {
+    let column = |index: usize| {
+        gather_rows(&Vec::from_iter(batches.iter().map(|batch| &**batch.column(index))), places)
+    };
+    let columns = (0..batches[0].num_columns()).map(column).collect::<Result<_>>()?;
+    Ok(RecordBatch::try_new(batches[0].schema(), columns)?)
 }

@@ -344,3 +344,10 @@ def test_dictionaries_of_any_type_are_readable_from_parquet(entries, keys):
     expected = [entries[key].as_py() for key in keys]
     assert hry.open("t.parquet").to_arrow()["c"].to_pylist() == expected
     assert pq.read_table("t.parquet")["c"].to_pylist() == expected
+
+
+def test_a_table_with_empty_tensors_can_be_sorted():
+    for part in range(2):
+        hry.write("d/", {"id": [3 + part, 1 + part], "z": np.zeros((2, 0))}, mode="append")
+    hry.compact("d/", sort_by="id")
+    assert hry.open("d/").to_arrow().to_pydict() == {"id": [1, 2, 3, 4], "z": [[]] * 4}

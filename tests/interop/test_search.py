@@ -209,7 +209,9 @@ def test_a_stale_or_damaged_index_changes_no_answer():
     assert_as_without_index(vectors[:2])
 
 
-@pytest.mark.parametrize("right", ["'t.hry'", "'t.parquet'", "(SELECT id + 0 AS id, v FROM 't.hry')"])
+@pytest.mark.parametrize(
+    "right", ["'t.hry'", "'t.parquet'", "(SELECT id + 0 AS id, v FROM 't.hry')"]
+)
 def test_joins_by_distance_agree_with_duckdb(right):
     write("t.hry", clustered(3000))
     queries = np.ma.array(clustered(60, seed=1))
@@ -263,7 +265,12 @@ def skewed(kind):
 
 @pytest.mark.parametrize(
     ("kind", "metric", "k"),
-    [("lengths", "dot", 10), ("placeholders", "l2", 10), ("plain", "l2", 60), ("plain", "l2", 1000)],
+    [
+        ("lengths", "dot", 10),
+        ("placeholders", "l2", 10),
+        ("plain", "l2", 60),
+        ("plain", "l2", 1000),
+    ],
 )
 def test_recall_holds_on_skewed_vectors_and_for_any_k(kind, metric, k):
     vectors = skewed(kind)
