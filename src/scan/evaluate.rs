@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt8Array,
-    UInt64Array, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt64Array,
+    new_null_array,
 };
-use arrow::compute::kernels::cmp::eq;
 use arrow::compute::{cast, concat, take};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::tree_node::Transformed;
@@ -15,7 +14,6 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use hry_core::kernels::Query;
-use itertools::Itertools;
 
 use crate::Result;
 use crate::dataset::Rows;
@@ -230,11 +228,7 @@ impl Evaluator {
             {
                 let table: [bool; 256] =
                     std::array::from_fn(|code| verdicts.get(code) == Some(&true));
-                // Comparing with one code vectorizes, which looking up does not.
-                match (0..=u8::MAX).filter(|&code| table[usize::from(code)]).exactly_one() {
-                    Ok(wanted) => eq(codes, &UInt8Array::new_scalar(wanted))?,
-                    Err(_) => BooleanArray::from_unary(codes, |code| table[usize::from(code)]),
-                }
+                BooleanArray::from_unary(codes, |code| table[usize::from(code)])
             }
             _ => {
                 let options = arrow::compute::TakeOptions { check_bounds: true };
