@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -56,11 +56,16 @@ impl StagedFile {
             match builder.tempfile_in(&directory) {
                 // Another write removed the directory because it was empty.
                 Err(error) if error.kind() == ErrorKind::NotFound && !directory.exists() => {}
-                other => break other?.into_parts(),
+                other => {
+                    let (file, path) = other?.into_parts();
+                    // The lock tells later writes that it is not abandoned. One may have come first.
+                    file.lock().ok();
+                    if file.metadata()?.nlink() > 0 {
+                        break (file, path);
+                    }
+                }
             }
         };
-        // The lock tells later writes that this file is not abandoned.
-        file.try_lock().ok();
         Ok(Self { destination, overwrite, file, path: Some(path), progress })
     }
 
@@ -185,10 +190,9 @@ fn create_directories(directory: &Location) -> Result<()> {
 pub(crate) fn remove_abandoned(directory: &Location, depth: usize) {
     let Place::Local(path) = &directory.place else { return };
     for entry in walkdir::WalkDir::new(path).max_depth(depth).into_iter().flatten() {
-        // An empty file may be one that is not locked yet.
         if entry.file_name().to_string_lossy().ends_with(STAGED_SUFFIX)
-            && entry.metadata().is_ok_and(|metadata| metadata.len() > 0)
-            && File::open(entry.path()).is_ok_and(|file| file.try_lock().is_ok())
+            && let Ok(file) = File::open(entry.path())
+            && file.try_lock().is_ok()
         {
             fs::remove_file(entry.path()).ok();
         }

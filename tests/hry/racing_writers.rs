@@ -202,7 +202,8 @@ fn on_disk() {
     let sandbox = Sandbox::new();
     race(&sandbox, "d/");
     for partition in sandbox.list("d").iter().filter(|name| name.starts_with("half=")) {
-        assert_eq!(sandbox.list(&format!("d/{partition}")).len(), 1, "{partition} has leftovers");
+        let files = sandbox.list(&format!("d/{partition}"));
+        assert_eq!(files.len(), 1, "{partition} has leftovers: {files:?}");
     }
 }
 

@@ -351,3 +351,11 @@ def test_a_table_with_empty_tensors_can_be_sorted():
         hry.write("d/", {"id": [3 + part, 1 + part], "z": np.zeros((2, 0))}, mode="append")
     hry.compact("d/", sort_by="id")
     assert hry.open("d/").to_arrow().to_pydict() == {"id": [1, 2, 3, 4], "z": [[]] * 4}
+
+
+def test_compaction_clears_a_staged_file_that_was_killed_while_empty():
+    hry.write("d/", {"id": [1]})
+    hry.write("d/", {"id": [2]}, mode="append")
+    Path("d/.part.hry-staged").touch()
+    hry.compact("d/")
+    assert not list(Path("d").rglob("*.hry-staged"))
