@@ -279,13 +279,7 @@ impl PairSums {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn levels() -> Vec<Level> {
-        let mut levels = vec![Level::baseline(), level()];
-        #[cfg(target_arch = "x86_64")]
-        levels.extend(level().as_avx2().map(Level::Avx2));
-        levels
-    }
+    use crate::kernels::levels;
 
     fn distance(level: Level, metric: Metric, row: Values, query: &[f64]) -> f64 {
         let mut out = [0.0];

@@ -75,3 +75,12 @@ fn rescaled_norm(values: impl Iterator<Item = f64> + Clone) -> f64 {
     let scale = magnitude(values.clone());
     values.fold(0.0, |sum, value| sum + (value / scale).powi(2)).sqrt() * scale
 }
+
+/// Each instruction set that this processor has, for tests to run a kernel on.
+#[cfg(test)]
+pub(crate) fn levels() -> Vec<fearless_simd::Level> {
+    let mut levels = vec![fearless_simd::Level::baseline(), level()];
+    #[cfg(target_arch = "x86_64")]
+    levels.extend(level().as_avx2().map(fearless_simd::Level::Avx2));
+    levels
+}

@@ -205,15 +205,8 @@ mod tests {
     use rand::{Rng, SeedableRng};
 
     use super::*;
-    use crate::kernels::{Metric, Query};
+    use crate::kernels::{Metric, Query, levels};
     use crate::search::{Code, Point, Space};
-
-    fn levels() -> Vec<Level> {
-        let mut levels = vec![Level::baseline(), level()];
-        #[cfg(target_arch = "x86_64")]
-        levels.extend(level().as_avx2().map(Level::Avx2));
-        levels
-    }
 
     /// Checks that no bound is below its row's score, and gives the mean share of a bound that is used.
     fn check(metric: Metric, precision: Precision, vectors: &[Vec<f64>]) -> f32 {
